@@ -1,0 +1,3 @@
+"""A graph optimizer for ONNX models."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,125 @@
+"""What graphopt has to say about a model, and the errors that stop a run."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Exit(enum.IntEnum):
+    OK = 0
+    MODEL = 1
+    USAGE = 2
+    FILE = 3
+    VERIFICATION = 4
+    BUG = 70
+
+
+class Code(enum.StrEnum):
+    """The stable name of a kind of finding. Scripts match on these: add, never rename."""
+
+    meaning: str
+
+    def __new__(cls, name: str, meaning: str = "") -> Code:
+        code = str.__new__(cls, name)
+        code._value_ = name
+        code.meaning = meaning
+        return code
+
+    # Files
+    UNREADABLE_FILE = "unreadable-file", "A file can't be read or written, or is past a limit."
+    MISSING_EXTERNAL_DATA = "missing-external-data", "A file of weights isn't where it should be."
+
+    # Structure
+    UNDEFINED_INPUT = "undefined-input", "A variable is read, but nothing produces it."
+    CYCLE = "cycle", "Nodes depend on each other's results."
+    UNSORTED_NODES = "unsorted-nodes", "Nodes came before their producers, and were sorted."
+
+    # Inference
+    SHAPE_MISMATCH = "shape-mismatch", "The shapes of a node's inputs contradict each other."
+    TYPE_MISMATCH = "type-mismatch", "An input has an element type that the operator rejects."
+    BAD_AXIS = "bad-axis", "An axis is out of range or repeated."
+    INDEX_OUT_OF_RANGE = "index-out-of-range", "A constant index lies outside its tensor."
+    IMPOSSIBLE_RESHAPE = "impossible-reshape", "A Reshape changes the number of elements."
+    INVALID_NODE = "invalid-node", "A node's attributes, inputs or outputs break its signature."
+    UNKNOWN_OPERATOR = "unknown-operator", "graphopt has no rule for an operator."
+    STALE_SHAPE = "stale-shape", "A declared type or shape contradicts the inferred one."
+
+    # Passes
+    NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
+
+    # Replicas
+
+    # Verification
+    VERIFICATION_FAILED = "verification-failed", "Two models gave different results."
+
+    # Gates
+
+    # The run itself
+    USAGE = "usage", "An option is wrong, or a pin contradicts the model."
+    INTERNAL_ERROR = "internal-error", "A bug in graphopt."
+
+
+class Finding(NamedTuple):
+    """One thing that the user should know. Every string is plain text."""
+
+    code: Code
+    severity: Severity
+    message: str
+    node: str | None = None
+    variable: str | None = None
+    operator: str | None = None
+    details: tuple[str, ...] = ()  # Lines of evidence, shown under the message.
+    hint: str | None = None  # What to do about it.
+    path: tuple[str, ...] = ()  # Variables that lead from the cause to `variable`.
+
+
+class GraphoptError(Exception):
+    """A run can't go on. The message names the cause and, where there is one, the cure."""
+
+    exit_code = Exit.BUG
+    code = Code.INTERNAL_ERROR
+
+
+class ModelError(GraphoptError):
+    """The model has errors, so the work that was asked for can't be done."""
+
+    exit_code = Exit.MODEL
+    code = Code.INVALID_NODE
+
+
+class UsageError(GraphoptError):
+    """An option is wrong, or a pin contradicts the model."""
+
+    exit_code = Exit.USAGE
+    code = Code.USAGE
+
+    @classmethod
+    def unknown(cls, kind: str, name: str, known: Iterable[str]) -> UsageError:
+        """The error for a name that doesn't exist, with the nearest one that does."""
+        import difflib
+
+        nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+        suggestion = f"; did you mean '{nearest[0]}'?" if nearest else ""
+        return cls(f"unknown {kind} '{name}'{suggestion}")
+
+
+class FileError(GraphoptError):
+    """A file can't be read or written, or is past a stated limit."""
+
+    exit_code = Exit.FILE
+    code = Code.UNREADABLE_FILE
+
+
+class VerificationError(GraphoptError):
+    """Verification found a difference, or could compare nothing."""
+
+    exit_code = Exit.VERIFICATION
+    code = Code.VERIFICATION_FAILED
+
+
+class InternalError(GraphoptError):
+    """A bug in graphopt or in a plugin. The message names the pass or rule, and the node."""
