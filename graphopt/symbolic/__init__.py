@@ -1,0 +1,58 @@
+"""Dim expressions: integer arithmetic over symbols, with bounds and three-valued comparison.
+
+A `Dim` is an `int` or an `Expr`. Every simplification is exact for all values within the symbols'
+bounds, on three assumptions: no divisor is 0, a `broadcast` is valid, and sizes fit int64.
+"""
+
+from graphopt.symbolic.compare import bounds, equal, less, less_equal
+from graphopt.symbolic.conditions import Condition, at_most, broadcastable, divisible, same
+from graphopt.symbolic.division import ceil_div, trunc_div
+from graphopt.symbolic.expr import (
+    INT64_MAX,
+    INT64_MIN,
+    MAX_EXPRESSION_SIZE,
+    Dim,
+    Expr,
+    Symbol,
+    product,
+    symbol,
+    symbols_of,
+    too_large,
+)
+from graphopt.symbolic.extrema import maximum, minimum
+from graphopt.symbolic.factors import exact_div
+from graphopt.symbolic.merging import merge_conditions
+from graphopt.symbolic.parser import parse
+from graphopt.symbolic.substitution import broadcast, evaluate, substitute
+
+__all__ = [
+    "INT64_MAX",
+    "INT64_MIN",
+    "MAX_EXPRESSION_SIZE",
+    "Condition",
+    "Dim",
+    "Expr",
+    "Symbol",
+    "at_most",
+    "bounds",
+    "broadcast",
+    "broadcastable",
+    "ceil_div",
+    "divisible",
+    "equal",
+    "evaluate",
+    "exact_div",
+    "less",
+    "less_equal",
+    "maximum",
+    "merge_conditions",
+    "minimum",
+    "parse",
+    "product",
+    "same",
+    "substitute",
+    "symbol",
+    "symbols_of",
+    "too_large",
+    "trunc_div",
+]

@@ -1,0 +1,40 @@
+"""Three-valued comparison: True or False for every value of the symbols, or None for unknown."""
+
+from graphopt.symbolic.expr import Dim, Expr
+from graphopt.symbolic.factors import stride
+from graphopt.symbolic.intervals import never_negative
+
+
+def bounds(dim: Dim) -> tuple[int, int]:
+    """Inclusive bounds, given that sizes fit int64."""
+    return (dim.lo, dim.hi) if isinstance(dim, Expr) else (dim, dim)
+
+
+def less_equal(a: Dim, b: Dim) -> bool | None:
+    (a_lo, a_hi), (b_lo, b_hi) = bounds(a), bounds(b)
+    if a is b or a_hi <= b_lo:
+        return True
+    if a_lo > b_hi:
+        return False
+    if never_negative(b - a):
+        return True
+    return False if never_negative(a - b - 1) else None
+
+
+def less(a: Dim, b: Dim) -> bool | None:
+    opposite = less_equal(b, a)
+    return None if opposite is None else not opposite
+
+
+def equal(a: Dim, b: Dim) -> bool | None:
+    if a == b:
+        return True
+    difference = a - b
+    if not isinstance(difference, Expr):
+        return difference == 0
+    if difference.const % stride(difference):
+        return False
+    at_most, at_least = less_equal(a, b), less_equal(b, a)
+    if at_most is False or at_least is False:
+        return False
+    return True if at_most and at_least else None
