@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench
 
 setup: $(READY)
 
@@ -24,3 +24,20 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For example: make bench BENCH_ARGS='optimize --models minilm --runs 5'
+BENCH_DIR ?= $(HOME)/.cache/graphopt-bench
+
+$(BENCH_DIR)/%/.ready: benchmarks/requirements-%.txt
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# graphopt is installed as a user gets it, on the same onnx release as its peers.
+# setuptools would reuse build/lib, with modules that have since been deleted.
+bench: $(BENCH_DIR)/export/.ready $(BENCH_DIR)/peers/.ready
+	$(BENCH_DIR)/export/bin/python -m benchmarks.export $(BENCH_DIR)/corpus
+	test -d $(BENCH_DIR)/graphopt || $(PYTHON) -m venv $(BENCH_DIR)/graphopt
+	rm -rf build/lib
+	$(BENCH_DIR)/graphopt/bin/pip install --quiet --compile --constraint benchmarks/requirements-peers.txt .
+	$(BENCH_DIR)/peers/bin/python -m benchmarks --dir $(BENCH_DIR) $(BENCH_ARGS)
