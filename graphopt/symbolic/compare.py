@@ -1,6 +1,8 @@
 """Three-valued comparison: True or False for every value of the symbols, or None for unknown."""
 
-from graphopt.symbolic.expr import Dim, Expr
+from functools import lru_cache
+
+from graphopt.symbolic.expr import CACHE_SIZE, Dim, Expr
 from graphopt.symbolic.factors import stride
 from graphopt.symbolic.intervals import never_negative
 
@@ -10,6 +12,7 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return (dim.lo, dim.hi) if isinstance(dim, Expr) else (dim, dim)
 
 
+@lru_cache(CACHE_SIZE)
 def less_equal(a: Dim, b: Dim) -> bool | None:
     (a_lo, a_hi), (b_lo, b_hi) = bounds(a), bounds(b)
     if a is b or a_hi <= b_lo:
@@ -26,12 +29,13 @@ def less(a: Dim, b: Dim) -> bool | None:
     return None if opposite is None else not opposite
 
 
+@lru_cache(CACHE_SIZE)
 def equal(a: Dim, b: Dim) -> bool | None:
     if a == b:
         return True
     difference = a - b
     if not isinstance(difference, Expr):
-        return difference == 0
+        return not difference
     if difference.const % stride(difference):
         return False
     at_most, at_least = less_equal(a, b), less_equal(b, a)

@@ -5,7 +5,16 @@ from math import gcd
 from typing import Any
 
 from graphopt.symbolic.compare import equal, less_equal
-from graphopt.symbolic.expr import Dim, Expr, Op, Symbol, linear_terms, polynomial, symbols_of
+from graphopt.symbolic.expr import (
+    Dim,
+    Expr,
+    Op,
+    Symbol,
+    linear_terms,
+    polynomial,
+    sort_key,
+    symbols_of,
+)
 from graphopt.symbolic.factors import stride
 from graphopt.symbolic.printer import show_remainder
 from graphopt.symbolic.ranges import Range, solve
@@ -100,7 +109,19 @@ class Broadcastable(Condition):
             return _one_or(size, constant)
         if equal(a, b) is False and (equal(a, 1) is False or equal(b, 1) is False):
             return _within(b if equal(a, 1) is False else a, 1, 1)
-        return [Broadcastable(*sorted((a, b), key=str))]
+        return [PlainBroadcastable(*sorted((a, b), key=sort_key))]
+
+
+class PlainBroadcastable(Broadcastable):
+    """The same relation, printed with each of its alternatives solved."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        a, b = self.operands
+        ways = (_within(difference, 0, 0) for difference in (a - b, a - 1, b - 1))
+        texts = (" and ".join(map(str, way)) or "True" for way in ways if way is not None)
+        return " or ".join(dict.fromkeys(texts)) or super().__repr__()
 
 
 class OneOf(Condition):

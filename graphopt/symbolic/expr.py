@@ -6,18 +6,19 @@ properties import them on use, so that the modules load in one order.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from numbers import Integral
 from operator import attrgetter
 from threading import Lock
-from typing import Any, NoReturn, Self, TypeAlias, TypeVar, cast
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
 INT64_MAX = 2**63 - 1
 INT64_MIN = -(2**63)
+_HUGE = 2**62
 
 MAX_EXPRESSION_SIZE = 200
 """The most operands and operators that an expression worth keeping prints as, roughly."""
@@ -68,14 +69,14 @@ class Expr:
     def lo(self) -> int:
         """A lower bound, capped at int64."""
         lo, hi = self.span
-        cap = INT64_MIN + (self.const if self.const > 0 or self.const < -(2**62) else 0)
+        cap = INT64_MIN + (self.const if abs(self.const) > _HUGE else 0)
         return max(lo, cap) if cap < hi else lo
 
     @property
     def hi(self) -> int:
         """An upper bound, capped at int64."""
         lo, hi = self.span
-        cap = INT64_MAX + (self.const if self.const < 0 or self.const > 2**62 else 0)
+        cap = INT64_MAX + (self.const if abs(self.const) > _HUGE else 0)
         return min(hi, cap) if cap > lo else hi
 
     def __add__(self, other: Dim) -> Dim:
@@ -125,11 +126,13 @@ class Expr:
 
         return show(self)
 
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+    def __reduce__(self) -> tuple[Callable[..., Dim], tuple[object, ...]]:
+        """Copies and pickles are interned too."""
+        if isinstance(self, Symbol):
+            return partial(symbol, opaque=self.opaque), (self.name, self.span[0], self.limit)
+        if isinstance(self, Compound):
+            return compound, (self.op, self.args)
+        return _from_sorted, (self.terms, self.const)
 
 
 Dim: TypeAlias = int | Expr
@@ -253,9 +256,10 @@ def span_of_product(spans: Iterable[Span]) -> Span:
 
 def polynomial(coefficients: dict[Monomial, int]) -> Dim:
     """The sum of these terms, in canonical form. Takes over the dict."""
-    for monomial in list(coefficients) if len(coefficients) > 1 else ():
-        if len(monomial) == 1 and (atom := monomial[0]).depth > 1 and isinstance(atom, Compound):
-            _choose_min_or_max(coefficients, atom)
+    if len(coefficients) > 1 + (() in coefficients):
+        atoms = [key[0] for key in coefficients if len(key) == 1 and isinstance(key[0], Compound)]
+        for atom in sorted(atoms, key=_atom_order):
+            _choose_between_twins(coefficients, atom)
     const = coefficients.pop((), 0)
     terms = [term for term in coefficients.items() if term[1]]
     if len(terms) > 1:
@@ -263,31 +267,43 @@ def polynomial(coefficients: dict[Monomial, int]) -> Dim:
     return _from_sorted(tuple(terms), const)
 
 
-def _choose_min_or_max(coefficients: dict[Monomial, int], atom: Compound) -> None:
-    """Use `min(a, b) + max(a, b) == a + b` to write a sum with one of them, and in fewest terms.
+def _twin(atom: Compound) -> tuple[Dim, tuple[Dim, ...]] | None:
+    """`(twin, parts)` such that `atom + twin == sum(parts)`."""
+    match atom.op, atom.args:
+        case Op.MIN | Op.MAX, (_, _):
+            return compound(Op.MAX if atom.op is Op.MIN else Op.MIN, atom.args), atom.args
+        case Op.FLOOR_DIV, (Expr() as x, 2):
+            return compound(Op.FLOOR_DIV, (x + 1 - 2 * x.const, 2)), (x - x.const,)
+    return None
 
-    This is what makes `n - max(0, n - 4)` and `min(n, 4)` one expression.
+
+def _choose_between_twins(coefficients: dict[Monomial, int], atom: Compound) -> None:
+    """Write a sum with either an atom or its twin, whichever takes fewer terms.
+
+    `min(a, b) + max(a, b)` is `a + b`, and `n // 2 + (n + 1) // 2` is `n`. So slices add up to
+    the whole, and `n - max(0, n - 4)` is the same expression as `min(n, 4)`.
     """
     scale = coefficients[(atom,)]
-    if not scale or atom.op not in (Op.MIN, Op.MAX) or len(atom.args) != 2:
+    if not scale or (pair := _twin(atom)) is None:
         return
     if any(len(monomial) > 1 and atom in monomial for monomial in coefficients):
         return  # Rewriting a part of a product would hide its factors from division.
-    twin = compound(Op.MAX if atom.op is Op.MIN else Op.MIN, atom.args)
+    twin, parts = pair
     change: dict[Monomial, int] = {(atom,): -scale}
-    for part, sign in ((twin, -1), (atom.args[0], 1), (atom.args[1], 1)):
-        _accumulate(change, part, sign * scale)
+    _accumulate(change, twin, -scale)
+    for part in parts:
+        _accumulate(change, part, scale)
     growth = sum(
         bool(coefficients.get(monomial, 0) + delta) - bool(coefficients.get(monomial))
         for monomial, delta in change.items()
         if monomial
     )
-    both = isinstance(twin, Atom) and coefficients.get((twin,))
+    both = isinstance(twin, Compound) and coefficients.get((twin,))
     if both or growth < 0 or (growth == 0 and atom.op is Op.MAX):
         for monomial, delta in change.items():
             coefficients[monomial] = coefficients.get(monomial, 0) + delta
         if both and isinstance(twin, Compound):
-            _choose_min_or_max(coefficients, twin)
+            _choose_between_twins(coefficients, twin)
 
 
 def _from_sorted(terms: tuple[Term, ...], const: int) -> Dim:

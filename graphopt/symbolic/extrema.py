@@ -39,8 +39,10 @@ def _extremum(op: Op, *dims: Dim) -> Dim:
     if len(constants) == len(dims):
         return min(constants) if op is Op.MIN else max(constants)
     args = _prune(op, [*constants, *(dim for dim in dims if isinstance(dim, Expr))])
-    if len(args) > 1:
-        args = _prune(op, [part for arg in args for part in _flatten(op, arg)])
+    parts = [part for arg in args for part in _flatten(op, arg)]
+    if len(args) == 1 and len(parts) <= 2:
+        return args[0]
+    args = _prune(op, parts)
     if len(args) == 1:
         return args[0]
 
@@ -59,7 +61,8 @@ def _flatten(op: Op, dim: Dim) -> list[Dim]:
     if len(nested) == 1:
         ((atom, scale),) = nested
         if (atom.op is op) == (scale > 0):
-            return [dim + scale * (arg - atom) for arg in atom.args]
+            rest = dim - scale * atom
+            return [part for arg in atom.args for part in _flatten(op, rest + scale * arg)]
     return [dim]
 
 

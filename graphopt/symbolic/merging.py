@@ -52,7 +52,7 @@ def _congruence(condition: Condition) -> tuple[Dim, int, int] | None:
     return None
 
 
-_QUOTIENT = anything_in(INT64_MIN, INT64_MAX, "quotient")
+_QUOTIENT = anything_in(INT64_MIN, INT64_MAX)
 
 
 def _combine_congruences(origins: dict[Condition, Condition]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from graphopt.symbolic.expr import Atom, Compound, Dim, Expr, Op, span_of, symbol
+from graphopt.symbolic.expr import Atom, Compound, Dim, Expr, Op, sort_key, span_of, symbol
 from graphopt.symbolic.factors import split, stride
 
 
@@ -74,9 +74,9 @@ def _all_of(parts: list[list[Range] | None]) -> list[Range] | None:
     return list(dict.fromkeys(each for part in parts for each in part or ()))
 
 
-def anything_in(lo: int, hi: int, label: str) -> Dim:
+def anything_in(lo: int, hi: int, *label: Dim) -> Dim:
     """A stand-in for some value in a range. Two with different labels are independent."""
-    return lo if lo == hi else symbol(f"\0{label}", lo, hi, opaque=True)
+    return lo if lo == hi else symbol(f"\0{[*map(sort_key, label)]}", lo, hi)
 
 
 def isolate(dim: Dim, value: Dim) -> dict[Atom, Dim]:
@@ -89,7 +89,7 @@ def isolate(dim: Dim, value: Dim) -> dict[Atom, Dim]:
             if isinstance(atom, Compound) and atom.op is Op.FLOOR_DIV:
                 x, k = atom.args
                 if isinstance(k, int):
-                    remainder = anything_in(0, k - 1, f"{x} % {k}")
+                    remainder = anything_in(0, k - 1, x, k)
                     return isolate(x, k * solved + remainder) or {atom: solved}
             return {atom: solved}
     return {}
@@ -97,4 +97,4 @@ def isolate(dim: Dim, value: Dim) -> dict[Atom, Dim]:
 
 def assuming(fact: Range) -> dict[Atom, Dim]:
     """A replacement that builds `fact` into any expression that it is applied to."""
-    return isolate(fact.core, anything_in(*fact.span, str(fact.core)))
+    return isolate(fact.core, anything_in(*fact.span, fact.core))
