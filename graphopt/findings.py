@@ -35,6 +35,7 @@ class Code(enum.StrEnum):
 
     # Structure
     UNDEFINED_INPUT = "undefined-input", "A variable is read, but nothing produces it."
+    DUPLICATE_NAME = "duplicate-name", "A variable is defined more than once."
     CYCLE = "cycle", "Nodes depend on each other's results."
     UNSORTED_NODES = "unsorted-nodes", "Nodes came before their producers, and were sorted."
 

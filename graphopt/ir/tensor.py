@@ -16,6 +16,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 CHUNK_BYTES = 1 << 20
 _CACHED_BYTES = 8192  # Larger data isn't kept once read, so that memory stays flat.
 _SAMPLE_BYTES = 32
+_DTYPES = {int(dtype): dtype for dtype in DType}
 
 
 class Tensor:
@@ -137,7 +138,7 @@ class ProtoTensor(Tensor):
     proto: TensorProto
 
     def __init__(self, proto: TensorProto) -> None:
-        super().__init__(DType(proto.data_type), tuple(proto.dims), proto)
+        super().__init__(_DTYPES[proto.data_type], tuple(proto.dims[:]), proto)
 
     def _load(self) -> Array:
         if self.dtype is DType.STRING:

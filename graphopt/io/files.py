@@ -1,0 +1,107 @@
+"""A file that weights are read from, for as long as a model needs it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from typing import NamedTuple
+
+from graphopt.findings import FileError
+from graphopt.ir.tensor import CHUNK_BYTES
+
+
+class Stamp(NamedTuple):
+    """Tells one file, in one state, from any other."""
+
+    identity: tuple[int, int]
+    size: int
+    modified: int
+
+    @staticmethod
+    def of(status: os.stat_result) -> Stamp:
+        return Stamp((status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns)
+
+
+class SourceFile:
+    """Stays open, so it can still be read after the output has taken over its name."""
+
+    _held: FileIO | None = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.Lock()
+        self._held = FileIO(path)
+        self._absolute = path.absolute()
+        self.stamp = Stamp.of(os.fstat(self._held.fileno()))
+        self.size = self.stamp.size
+
+    def release(self) -> None:
+        """Give the descriptor back. From now on each read opens the file anew."""
+        if self._held is not None:
+            self._held.close()
+            self._held = None
+
+    __del__ = release
+
+    def read(self, offset: int, length: int) -> bytes:
+        parts = []
+        with self._opened() as file:
+            file.seek(offset)
+            while length:
+                if not (part := file.read(length)):
+                    raise self.changed()
+                parts.append(part)
+                length -= len(part)
+        return b"".join(parts)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with self._opened() as file:
+            file.seek(offset)
+            while buffer:
+                if not (count := file.readinto(buffer)):
+                    raise self.changed()
+                buffer = buffer[count:]
+
+    def chunks(self, offset: int, length: int) -> Iterator[bytes]:
+        end = offset + length
+        for start in range(offset, end, CHUNK_BYTES):
+            yield self.read(start, min(CHUNK_BYTES, end - start))
+
+    def send(self, offset: int, length: int, target: int) -> int:
+        """Have the kernel copy to a descriptor. Returns how far it got, which may be 0."""
+        sent = 0
+        with self._opened() as file:
+            while sent < length and hasattr(os, "copy_file_range"):
+                try:
+                    count = os.copy_file_range(file.fileno(), target, length - sent, offset + sent)
+                except OSError:
+                    break  # Often only unsupported. A real fault recurs when the caller writes.
+                if not count:
+                    break
+                sent += count
+        return sent
+
+    def changed(self) -> FileError:
+        return FileError(
+            f"{self.path} changed while graphopt was working on it; "
+            "run again once nothing else writes to it"
+        )
+
+    @contextmanager
+    def _opened(self) -> Iterator[FileIO]:
+        with self._lock:
+            try:
+                file = self._held or FileIO(self._absolute)
+                try:
+                    yield file
+                    if Stamp.of(os.fstat(file.fileno())) != self.stamp:
+                        raise self.changed()
+                finally:
+                    if file is not self._held:
+                        file.close()
+            except OSError as error:
+                raise FileError(f"can't read {self.path}: {error.strerror}") from error

@@ -1,0 +1,107 @@
+"""Encoding tensors, and deciding whether each one's data goes inline or into the data file."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from onnx import SparseTensorProto, TensorProto
+
+from graphopt.io import wire
+from graphopt.io.tensors import RAW_DATA, FileTensor, MissingTensor, SparseTensor, is_external
+from graphopt.io.wire import Payload, Pieces
+from graphopt.ir import DType, ProtoTensor, Tensor
+
+SMALL_BYTES = 1024  # Runtimes want shapes and the like inline, and this is onnx's own threshold.
+_PAGE = 4096
+_WINDOWS_PAGE = 65536  # What a mapping's offset must be a multiple of there.
+_DATA_FIELDS = frozenset(
+    {"raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data"}
+)
+
+
+class Placement:
+    """`external` asks for all large tensors outside, or none; None leaves each where it was.
+
+    `habit` says whether new large tensors go outside in that case.
+    """
+
+    def __init__(self, external: bool | None, location: str = "", *, habit: bool = False) -> None:
+        self.external = external
+        self.location = location
+        self.habit = habit
+        self.data: Pieces = []  # The content of the data file.
+        self.size = 0
+        self._offsets: dict[Hashable, int] = {}
+
+    def is_verbatim(self, tensor: Tensor) -> bool:
+        """Whether the tensor's proto can be written just as it is."""
+        if type(tensor) is not ProtoTensor:
+            return False
+        if tensor.size * tensor.dtype.bits < 8 * SMALL_BYTES:
+            return True
+        return not self.external and not tensor.proto.HasField("raw_data")
+
+    def tensor(self, tensor: Tensor, name: str | None = None, *, movable: bool = True) -> Pieces:
+        """A `TensorProto`. Without a name it keeps the one it had."""
+        proto = tensor.proto
+        if proto is not None and (self.is_verbatim(tensor) or isinstance(tensor, MissingTensor)):
+            if name is not None and name != proto.name:
+                proto = wire.without(proto, ["name"])
+                proto.name = name
+            return [proto.SerializeToString()]
+        if proto is None:
+            shell = TensorProto(dims=tensor.shape, data_type=tensor.dtype)
+        else:
+            shell = wire.without(proto, _DATA_FIELDS)
+        if name is not None and name != shell.name:
+            shell.name = name
+        if is_external(tensor):
+            shell.ClearField("external_data")
+            shell.data_location = TensorProto.DEFAULT
+        if tensor.dtype is DType.STRING:
+            items = tensor.numpy().flat
+            shell.string_data[:] = [s if isinstance(s, bytes) else s.encode() for s in items]
+        elif self._goes_outside(tensor, movable):
+            self._refer(shell, tensor)
+        elif isinstance(tensor, FileTensor):
+            field = tensor.region.field
+            return wire.assemble(shell, {field: wire.nested(field, [[Payload(tensor)]])})
+        elif tensor.nbytes >= SMALL_BYTES:
+            return wire.assemble(shell, {RAW_DATA: wire.nested(RAW_DATA, [[Payload(tensor)]])})
+        else:
+            shell.raw_data = b"".join(tensor.chunks())
+        return [shell.SerializeToString()]
+
+    def sparse(self, tensor: SparseTensor, name: str | None = None) -> Pieces:
+        """A `SparseTensorProto`. onnx doesn't load their external data, so they don't move out."""
+        values, indices = (
+            SparseTensorProto.VALUES_FIELD_NUMBER,
+            SparseTensorProto.INDICES_FIELD_NUMBER,
+        )
+        parts = {values: wire.nested(values, [self.tensor(tensor.values, name, movable=False)])}
+        if tensor.source.HasField("indices"):
+            parts[indices] = wire.nested(indices, [self.tensor(tensor.indices, movable=False)])
+        return wire.assemble(wire.without(tensor.source, ["values", "indices"]), parts)
+
+    def _goes_outside(self, tensor: Tensor, movable: bool) -> bool:
+        if self.external is False or not tensor.size:
+            return False
+        if is_external(tensor):
+            return True
+        wanted = self.external or (self.habit and tensor.proto is None)
+        return wanted and movable and tensor.nbytes >= SMALL_BYTES
+
+    def _refer(self, shell: TensorProto, tensor: Tensor) -> None:
+        # Tensors that shared their bytes go on sharing them.
+        key = tensor.region if isinstance(tensor, FileTensor) else tensor
+        size = tensor.nbytes
+        if key not in self._offsets:
+            padding = -self.size % (_WINDOWS_PAGE if size >= 1 << 20 else _PAGE)
+            self._offsets[key] = self.size + padding
+            self.data += (bytes(padding), Payload(tensor))
+            self.size += padding + size
+        shell.ClearField("external_data")
+        shell.data_location = TensorProto.EXTERNAL
+        shell.external_data.add(key="location", value=self.location)
+        shell.external_data.add(key="offset", value=str(self._offsets[key]))
+        shell.external_data.add(key="length", value=str(size))
