@@ -8,14 +8,15 @@ from graphopt.symbolic.compare import equal, less_equal
 from graphopt.symbolic.expr import (
     Dim,
     Expr,
-    Op,
     Symbol,
+    arguments,
     linear_terms,
     polynomial,
     sort_key,
     symbols_of,
 )
 from graphopt.symbolic.factors import stride
+from graphopt.symbolic.operations import Op
 from graphopt.symbolic.printer import show_remainder
 from graphopt.symbolic.ranges import Range, solve
 from graphopt.symbolic.substitution import evaluate, one_implies_one
@@ -195,6 +196,9 @@ def divisible(a: Dim, k: Dim) -> Condition | bool:
 
 def broadcastable(a: Dim, b: Dim) -> Condition | bool:
     if a == b or a == 1 or b == 1:
+        return True
+    ours, theirs = set(arguments(a, Op.BROADCAST)), set(arguments(b, Op.BROADCAST))
+    if ours <= theirs or theirs <= ours:  # One is already the result of broadcasting the other.
         return True
     ways = equal(a, b), equal(a, 1), equal(b, 1)
     if True in ways:

@@ -2,19 +2,11 @@
 
 from math import gcd
 
-from graphopt.symbolic.expr import (
-    Dim,
-    Expr,
-    Op,
-    compound,
-    linear_terms,
-    polynomial,
-    span_of,
-    terms_of,
-)
+from graphopt.symbolic.expr import Dim, Expr, compound, linear_terms, polynomial, span_of, terms_of
 from graphopt.symbolic.extrema import maximum, minimum
 from graphopt.symbolic.factors import common_factor, exact_div, long_division, stride
 from graphopt.symbolic.intervals import never_negative
+from graphopt.symbolic.operations import Op
 
 
 def floor_div(a: Dim, b: Dim) -> Dim:
@@ -33,14 +25,16 @@ def _by_constant(a: Expr, k: int) -> Dim:
     smaller than `k` that share no factor with it, and a constant in `range(k)`."""
     if k == 1:
         return a
+    if carry := a.const // k:
+        return (a - carry * k) // k + carry
     lo, hi = a.span
     if lo // k == hi // k:
         return lo // k
-    if not 0 <= a.const < k or any(abs(c) >= k for _, c in a.terms):
+    if any(abs(c) >= k for _, c in a.terms):
         multiples = {monomial: c // k if c > 0 else -(-c // k) for monomial, c in a.terms}
-        whole = polynomial({**multiples, (): a.const // k})
+        whole = polynomial(dict(multiples))
         rest = {monomial: c - k * multiples[monomial] for monomial, c in a.terms}
-        return whole + polynomial({**rest, (): a.const % k}) // k
+        return whole + polynomial({**rest, (): a.const}) // k
     if (factor := gcd(k, stride(a))) > 1:
         return polynomial({monomial: c // factor for monomial, c in terms_of(a)}) // (k // factor)
     if a.terms[0][1] < 0:

@@ -7,7 +7,6 @@ properties import them on use, so that the modules load in one order.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from enum import IntEnum
 from functools import lru_cache, partial
 from math import prod
 from numbers import Integral
@@ -15,6 +14,8 @@ from operator import attrgetter
 from threading import Lock
 from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
+
+from graphopt.symbolic.operations import Op, Span, span_of_operation
 
 INT64_MAX = 2**63 - 1
 INT64_MIN = -(2**63)
@@ -26,7 +27,6 @@ MAX_EXPRESSION_SIZE = 200
 MAX_EXPANDED_SIZE = 4 * MAX_EXPRESSION_SIZE
 CACHE_SIZE = 4096
 
-Span: TypeAlias = tuple[int, int]
 Monomial: TypeAlias = tuple["Atom", ...]
 """Factors in canonical order, repeated for powers. The empty monomial is 1."""
 Term: TypeAlias = tuple[Monomial, int]
@@ -163,15 +163,6 @@ class Symbol(Atom):
     """The upper bound as it was given, which may be an expression."""
 
 
-class Op(IntEnum):
-    FLOOR_DIV = 1
-    MIN = 2
-    MAX = 3
-    BROADCAST = 4
-    PRODUCT = 5
-    """A product that is too large to multiply out."""
-
-
 class Compound(Atom):
     """An operation that polynomials can't express."""
 
@@ -210,7 +201,7 @@ def compound(op: Op, args: tuple[Dim, ...]) -> Dim:
     """The atom for `op(*args)`, whose arguments the caller has simplified and ordered."""
     if (known := _interned.get((op, args))) is not None:
         return known
-    span = _span_of_operation(op, [span_of(arg) for arg in args])
+    span = span_of_operation(op, [span_of(arg) for arg in args])
     if span[0] == span[1]:
         return span[0]
     fresh = Compound()
@@ -223,35 +214,6 @@ def compound(op: Op, args: tuple[Dim, ...]) -> Dim:
         size += MAX_EXPRESSION_SIZE
     fresh._define((int(op), *map(sort_key, args)), span, size, args)
     return _intern((op, args), fresh)
-
-
-def _span_of_operation(op: Op, spans: list[Span]) -> Span:
-    los, his = zip(*spans, strict=True)
-    match op:
-        case Op.MIN:
-            return min(los), min(his)
-        case Op.MAX:
-            return max(los), max(his)
-        case Op.BROADCAST:
-            return max(los) if min(los) > 0 else 0, max(0, *his)
-        case Op.PRODUCT:
-            return span_of_product(spans)
-        case Op.FLOOR_DIV:
-            lo, hi = spans[1]
-            divisors = [each for each in (lo, -1, 1, hi) if each and lo <= each <= hi] or [1]
-            corners = [numerator // divisor for numerator in spans[0] for divisor in divisors]
-            return min(corners), max(corners)
-
-
-def span_of_product(spans: Iterable[Span]) -> Span:
-    lo = hi = 1
-    for least, most in spans:
-        if lo >= 0 and least >= 0:
-            lo, hi = lo * least, hi * most
-        else:
-            corners = lo * least, lo * most, hi * least, hi * most
-            lo, hi = min(corners), max(corners)
-    return lo, hi
 
 
 def polynomial(coefficients: dict[Monomial, int]) -> Dim:

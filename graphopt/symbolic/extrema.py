@@ -13,7 +13,6 @@ from graphopt.symbolic.expr import (
     CACHE_SIZE,
     Dim,
     Expr,
-    Op,
     compound,
     linear_terms,
     polynomial,
@@ -21,6 +20,7 @@ from graphopt.symbolic.expr import (
     terms_of,
 )
 from graphopt.symbolic.intervals import never_negative
+from graphopt.symbolic.operations import Op
 
 _MOST_TO_COMPARE_IN_PAIRS = 6
 

@@ -17,15 +17,13 @@ from graphopt.symbolic.expr import (
     Compound,
     Dim,
     Expr,
-    Op,
-    Span,
     Symbol,
     atoms_of,
     span_of,
-    span_of_product,
     too_large,
 )
 from graphopt.symbolic.factors import exact_div, split
+from graphopt.symbolic.operations import Op, Span, span_of_product
 
 _STEPS_FOR_A_BOUND = 12
 _STEPS_FOR_A_PROOF = 40

@@ -12,7 +12,6 @@ from graphopt.symbolic.expr import (
     Compound,
     Dim,
     Expr,
-    Op,
     Symbol,
     atoms_of,
     linear_terms,
@@ -21,6 +20,7 @@ from graphopt.symbolic.expr import (
     too_large,
 )
 from graphopt.symbolic.factors import common_factor, exact_div, split
+from graphopt.symbolic.operations import Op
 
 
 class _Level(IntEnum):

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from graphopt.symbolic.expr import Atom, Compound, Dim, Expr, Op, sort_key, span_of, symbol
+from graphopt.symbolic.expr import Atom, Compound, Dim, Expr, sort_key, span_of, symbol
 from graphopt.symbolic.factors import split, stride
+from graphopt.symbolic.operations import Op
 
 
 class Range(NamedTuple):

@@ -3,7 +3,6 @@ what one size becomes when the other is 1, and is simplified again when its symb
 
 from collections.abc import Mapping
 from functools import lru_cache, reduce
-from math import prod
 
 from graphopt.symbolic.compare import equal, less_equal
 from graphopt.symbolic.expr import (
@@ -12,7 +11,6 @@ from graphopt.symbolic.expr import (
     Compound,
     Dim,
     Expr,
-    Op,
     SortKey,
     Symbol,
     arguments,
@@ -22,6 +20,7 @@ from graphopt.symbolic.expr import (
     symbols_of,
 )
 from graphopt.symbolic.extrema import maximum, minimum
+from graphopt.symbolic.operations import Op, value_of_operation
 from graphopt.symbolic.ranges import assuming, solve
 
 _MOST_TO_COMPARE_IN_PAIRS = 6
@@ -43,18 +42,7 @@ def _evaluate_atom(atom: Atom, sizes: Mapping[str, int]) -> int:
     if isinstance(atom, Symbol):
         return int(sizes[atom.name])
     assert isinstance(atom, Compound)
-    args = [evaluate(arg, sizes) for arg in atom.args]
-    match atom.op:
-        case Op.FLOOR_DIV:
-            return args[0] // args[1]
-        case Op.MIN:
-            return min(args)
-        case Op.MAX:
-            return max(args)
-        case Op.BROADCAST:
-            return max(args) * min(*args, 1)
-        case Op.PRODUCT:
-            return prod(args)
+    return value_of_operation(atom.op, [evaluate(arg, sizes) for arg in atom.args])
 
 
 def substitute(dim: Dim, mapping: Mapping[Symbol, Dim]) -> Dim:

@@ -133,6 +133,7 @@ ANSWERS = """
     same(2 * n, 2 * m + 1)                          -> False
     divisible(4 * n, 2)                             -> True
     divisible(n, 0)                                 -> False
+    broadcastable(broadcast(n, m), n)               -> True
     broadcastable(2 * n + 3, 2 * m)                 -> False
 """
 

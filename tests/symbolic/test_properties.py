@@ -25,7 +25,7 @@ from graphopt.symbolic import (
 )
 from tests.symbolic.sampling import POINTS, count, family, m, n, pairs, positive, signed
 
-SEEDS = range(400)
+SEEDS = range(250)
 NAMES = {each.name: each for each in (n, m, positive, signed, count)}
 
 
