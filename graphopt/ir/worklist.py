@@ -22,6 +22,9 @@ class Worklist:
     def __bool__(self) -> bool:
         return bool(self._heap)
 
+    def __contains__(self, node: Node) -> bool:
+        return node in self._queued
+
     def push(self, node: Node) -> None:
         if node not in self._queued:
             self._queued[node] = None

@@ -1,0 +1,172 @@
+"""The symbols of one model: its input dims, and one for each thing that isn't known."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections.abc import Hashable, Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from graphopt.ir import Array, Graph, Type, Value, type_from_proto
+from graphopt.ops import Cause, Fact, Need
+from graphopt.ops.evaluation import MAX_CAUSES
+from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
+
+# Exporters write these for "some size", on dims that have nothing to do with each other.
+_ANONYMOUS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
+_NOT_IN_NAMES = re.compile(r"\W+", re.ASCII)
+_RESERVED = frozenset({"min", "max", *keyword.kwlist})
+
+
+class Origin(NamedTuple):
+    """Where and why a symbol arose."""
+
+    kind: Literal["input", "dim", "element", "size"]  # "size" is max(element, 0).
+    value: Value
+    position: int  # The axis, or the index of the element.
+    causes: frozenset[Cause]
+    reason: str  # Completes "this dim ...".
+
+
+class Symbols:
+    def __init__(self, graph: Graph) -> None:
+        self.origins: dict[str, Origin] = {}
+        self.pinned: dict[str, int] = {}
+        self._names: dict[Hashable, str] = {}
+        self._given: dict[str, str] = {}  # The author's spelling of an input dim's name.
+        self._missing: dict[str, frozenset[Need]] = {}
+        self._taken = set(_RESERVED)
+        self._counts: dict[str, int] = {}
+        for value in graph.inputs:
+            if value.info is not None:
+                type_from_proto(value.info.type, self._reserve)
+
+    def input_type(self, value: Value) -> Type:
+        """The declared type of a model input, in which every dim has a name."""
+        assert value.info is not None
+        is_tensor = value.info.type.HasField("tensor_type")
+        causes = frozenset([Need(value, "shape")])
+
+        def named(given: str, axis: int) -> Dim:
+            if given not in _ANONYMOUS:
+                name = self._names.get(given) or self._adopt(given)
+            elif is_tensor:
+                name = self._name((value, axis), f"{value.name}_dim{axis}")
+            else:
+                return self.dim(value, axis, causes, "is not declared", 0, INT64_MAX)
+            self.origins.setdefault(name, Origin("input", value, axis, causes, "is an input dim"))
+            return self.pinned[name] if name in self.pinned else symbol(name)
+
+        return type_from_proto(value.info.type, named)
+
+    def dim(
+        self, value: Value, axis: int, causes: frozenset[Cause], reason: str, lo: int, hi: Dim
+    ) -> Dim:
+        name = self._name((value, axis), f"{value.name}_dim{axis}")
+        return self._symbol(name, Origin("dim", value, axis, causes, reason), lo, hi)
+
+    def trips(self, value: Value, causes: frozenset[Cause], reason: str, lo: int, hi: Dim) -> Dim:
+        """The symbol for the trip count of the loop that produces `value`."""
+        name = self._name((value, "trips"), f"{value.name}_trips")
+        return self._symbol(name, Origin("dim", value, 0, causes, reason), lo, hi)
+
+    def elements(self, value: Value, fact: Fact, limits: tuple[int, int] | None = None) -> Array:
+        """A placeholder for each element of an unknown integer or boolean tensor."""
+        count, causes = fact.size, frozenset([Need(value, "value")])
+        assert count is not None
+        lo, hi = limits or fact.dtype.limits
+        array = np.empty(count, dtype=object)
+        for index in range(count):
+            stem = value.name if count == 1 else f"{value.name}_{index}"
+            origin = Origin("element", value, index, causes, "is known only at run time")
+            array[index] = self._symbol(self._name((value, "element", index), stem), origin, lo, hi)
+        return array.reshape(fact.shape)
+
+    def size(self, number: Expr) -> Dim:
+        origin = self.origins[number.name] if isinstance(number, Symbol) else None
+        if origin is None or origin.kind != "element":
+            return maximum(number, 0)
+        name = self._name((origin.value, "size", origin.position), f"{number}_size")
+        return self._symbol(name, origin._replace(kind="size"), 0, number.hi)
+
+    def text(self, dim: Dim) -> str:
+        """How to write a dim. An input dim on its own keeps the name that its author gave."""
+        text = str(dim)
+        return self._given.get(text, text)
+
+    def find(self, name: str) -> str | None:
+        """The symbol that goes by this name, in the author's spelling or in ours."""
+        name = self._names.get(name, name)
+        return name if name in self.origins else None
+
+    def missing(self, causes: Iterable[Cause]) -> frozenset[Need]:
+        """The shapes and values behind these causes."""
+        needs: set[Need] = set()
+        for cause in causes:
+            needs.update([cause] if isinstance(cause, Need) else self._missing_of(cause.name))
+        return frozenset(needs)
+
+    def _missing_of(self, name: str) -> frozenset[Need]:
+        known, stack, entered = self._missing, [name], set()
+        while stack:
+            origin = self.origins[current := stack[-1]]
+            behind = [
+                c.name for c in origin.causes if isinstance(c, Symbol) and c.name not in known
+            ]
+            if behind and current not in entered:
+                entered.add(current)
+                stack += (other for other in behind if other not in entered)
+                continue
+            # A symbol that is still open is a cause of itself, by way of a loop.
+            settled = (c for c in origin.causes if isinstance(c, Need) or c.name in known)
+            needs = self.missing(settled)
+            manageable = 0 < len(needs) <= MAX_CAUSES
+            known[stack.pop()] = needs if manageable else frozenset([Need(origin.value, "shape")])
+        return known[name]
+
+    def _symbol(self, name: str, origin: Origin, lo: int, hi: Dim) -> Dim:
+        if self.origins.setdefault(name, origin) != origin:
+            self.origins[name] = origin
+            self._missing.clear()
+        if name in self.pinned:
+            return self.pinned[name]
+        return lo if lo == hi else symbol(name, lo, hi, opaque=True)
+
+    def _reserve(self, given: str, axis: int) -> Dim:
+        self._taken.add(given)
+        return 0
+
+    def _adopt(self, given: str) -> str:
+        """The name under which an author's dim can stand in an expression."""
+        if given.isidentifier() and given not in _RESERVED:
+            name = self._names[given] = given
+        elif _is_arithmetic(given):
+            name = self._names[given] = f"({given})"
+        else:
+            name = self._name(given, given)
+        self._given[name] = given
+        return name
+
+    def _name(self, key: Hashable, stem: str) -> str:
+        if (name := self._names.get(key)) is None:
+            name = stem = _NOT_IN_NAMES.sub("_", stem).strip("_") or "unnamed"
+            if stem[0].isdigit():
+                name = stem = f"v{stem}"
+            while name in self._taken:
+                self._counts[stem] = self._counts.get(stem, 1) + 1
+                name = f"{stem}_{self._counts[stem]}"
+            self._taken.add(name)
+            self._names[key] = name
+        return name
+
+
+def _is_arithmetic(text: str) -> bool:
+    if len(text) > 200 or not re.fullmatch(r"[\w +*/%()-]+", text, re.ASCII):
+        return False
+    try:
+        return isinstance(ast.parse(text, mode="eval").body, ast.BinOp)
+    except SyntaxError:
+        return False
