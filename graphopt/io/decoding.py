@@ -147,7 +147,8 @@ class Decoder:
             if info.name not in constants:
                 graph.add_input(value)
         for name, tensor in data:
-            graph.add_initializer(listed.pop(name, None) or self._define(name, scope), tensor)
+            value = listed.pop(name) if name in listed else self._define(name, scope)
+            graph.add_initializer(value, tensor)
 
     def _output(self, name: str, scope: _Scope) -> Value:
         if not name:
@@ -206,8 +207,9 @@ class Decoder:
                     hint="give each input, initializer and node output a name of its own",
                 )
             )
-        scope.unsorted |= name in scope.awaited
-        scope.values[name] = scope.awaited.pop(name, None) or Value(name)
+        early = name in scope.awaited
+        scope.unsorted |= early
+        scope.values[name] = scope.awaited.pop(name) if early else Value(name)
         return scope.values[name]
 
     def _finish(self, scope: _Scope, declarations: Iterable[ValueInfoProto]) -> None:

@@ -7,16 +7,17 @@ import stat
 from pathlib import Path, PureWindowsPath
 
 from graphopt.findings import FileError
-from graphopt.io.files import SourceFile
+from graphopt.io.files import SourceFile, entry_of
 from graphopt.io.tensors import Region
 
 _HELD_FILES = 64  # Some exporters write a file a tensor, which is more than a process may open.
+_MAX_LINKS = 40
 LFS_POINTER = b"version https://git-lfs"
 
 
 class ExternalFiles:
     def __init__(self, model: Path | None) -> None:
-        self.model = model
+        self.folders = [] if model is None else _folders(model)
         self.files: dict[str, SourceFile] = {}
         self.problems: dict[str, str] = {}  # By location: why its data can't be had.
 
@@ -37,20 +38,16 @@ class ExternalFiles:
 
     def _open(self, location: str) -> None:
         _check_location(location)
-        if self.model is None:
+        if not self.folders:
             self.problems[location] = (
                 f"the weights file '{location}' can't be found for a model in memory; "
                 "pass the model's path, or load it with its external data"
             )
             return
-        # A model that is a link has its data beside the link, or else beside what it points to.
-        homes = [
-            Path(os.path.realpath(self.model.parent)),
-            Path(os.path.realpath(self.model)).parent,
-        ]
-        places = [self.model.parent / location, homes[1] / location]
+        places = [folder / location for folder in self.folders]
         path = next((place for place in places if os.path.lexists(place)), places[0])
         target = Path(os.path.realpath(path))
+        homes = [*self.folders, *(store for f in self.folders for store in _blob_stores(f))]
         if not any(target.is_relative_to(home) for home in homes):
             raise FileError(
                 f"the weights file '{location}' is a link to {target}, outside the model's folder; "
@@ -60,9 +57,9 @@ class ExternalFiles:
             if not stat.S_ISREG(target.stat().st_mode):
                 raise FileError(f"the weights file '{location}' is not a regular file")
             file = SourceFile(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             self.problems[location] = (
-                f"the weights file '{location}' is missing: looked for {path.absolute()}; "
+                f"the weights file '{location}' is missing: looked for {path}; "
                 "put it there, since it belongs with the model"
             )
             return
@@ -91,3 +88,20 @@ def _check_location(location: str) -> None:
                 f"the weights file '{location}' lies outside the model's folder, where graphopt "
                 "doesn't read; save the model with its data beside it, under a relative name"
             )
+
+
+def _folders(model: Path) -> list[Path]:
+    """The model's folder and, if it is a link, that of each step on the way to the real file."""
+    entries = [entry_of(model)]
+    while entries[-1].is_symlink() and len(entries) < _MAX_LINKS:
+        entries.append(entry_of(entries[-1].parent / entries[-1].readlink()))
+    return [entry.parent for entry in entries]
+
+
+def _blob_stores(folder: Path) -> list[Path]:
+    """Where the links of a snapshot in the Hugging Face cache lead, if the folder is in one."""
+    for parent in folder.parents:
+        repository = parent.parent
+        if parent.name == "snapshots" and "--" in repository.name:
+            return [repository / "blobs", repository.parent / "blobs"]
+    return []

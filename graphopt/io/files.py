@@ -26,6 +26,11 @@ class Stamp(NamedTuple):
         return Stamp((status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns)
 
 
+def entry_of(path: Path) -> Path:
+    """The one spelling of a name in a folder. If the name is that of a link, it isn't followed."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
 class SourceFile:
     """Stays open, so it can still be read after the output has taken over its name."""
 
@@ -35,9 +40,11 @@ class SourceFile:
         self.path = path
         self._lock = threading.Lock()
         self._held = FileIO(path)
-        self._absolute = path.absolute()
+        # The name that it was opened by, and the file's own if that is a link.
+        self.entries = entry_of(path), Path(os.path.realpath(path))
         self.stamp = Stamp.of(os.fstat(self._held.fileno()))
         self.size = self.stamp.size
+        self._expected: Stamp | None = self.stamp
 
     def release(self) -> None:
         """Give the descriptor back. From now on each read opens the file anew."""
@@ -85,6 +92,21 @@ class SourceFile:
                 sent += count
         return sent
 
+    def require_unchanged(self) -> None:
+        """Raise `FileError` if the path now leads to other content. The file may have gone."""
+        if self._stamp_at_path() not in (self._expected, None):
+            raise self.changed()
+
+    def accept_replacement(self) -> None:
+        """What is at the path now is graphopt's own output."""
+        self._expected = self._stamp_at_path()
+
+    def _stamp_at_path(self) -> Stamp | None:
+        try:
+            return Stamp.of(self.entries[0].stat())
+        except OSError:
+            return None
+
     def changed(self) -> FileError:
         return FileError(
             f"{self.path} changed while graphopt was working on it; "
@@ -95,7 +117,7 @@ class SourceFile:
     def _opened(self) -> Iterator[FileIO]:
         with self._lock:
             try:
-                file = self._held or FileIO(self._absolute)
+                file = self._held or FileIO(self.entries[0])
                 try:
                     yield file
                     if Stamp.of(os.fstat(file.fileno())) != self.stamp:

@@ -7,7 +7,14 @@ from collections.abc import Hashable
 from onnx import SparseTensorProto, TensorProto
 
 from graphopt.io import wire
-from graphopt.io.tensors import RAW_DATA, FileTensor, MissingTensor, SparseTensor, is_external
+from graphopt.io.tensors import (
+    RAW_DATA,
+    FileTensor,
+    MissingTensor,
+    PackedTensor,
+    SparseTensor,
+    is_external,
+)
 from graphopt.io.wire import Payload, Pieces
 from graphopt.ir import DType, ProtoTensor, Tensor
 
@@ -49,10 +56,12 @@ class Placement:
                 proto = wire.without(proto, ["name"])
                 proto.name = name
             return [proto.SerializeToString()]
+        outside = self._goes_outside(tensor, movable)
         if proto is None:
             shell = TensorProto(dims=tensor.shape, data_type=tensor.dtype)
         else:
-            shell = wire.without(proto, _DATA_FIELDS)
+            inline = proto.HasField("raw_data") and not outside and not is_external(tensor)
+            shell = wire.without(proto, ["raw_data"] if inline else _DATA_FIELDS)
         if name is not None and name != shell.name:
             shell.name = name
         if is_external(tensor):
@@ -61,13 +70,12 @@ class Placement:
         if tensor.dtype is DType.STRING:
             items = tensor.numpy().flat
             shell.string_data[:] = [s if isinstance(s, bytes) else s.encode() for s in items]
-        elif self._goes_outside(tensor, movable):
+        elif outside:
             self._refer(shell, tensor)
-        elif isinstance(tensor, FileTensor):
-            field = tensor.region.field
-            return wire.assemble(shell, {field: wire.nested(field, [[Payload(tensor)]])})
-        elif tensor.nbytes >= SMALL_BYTES:
-            return wire.assemble(shell, {RAW_DATA: wire.nested(RAW_DATA, [[Payload(tensor)]])})
+        elif isinstance(tensor, FileTensor | PackedTensor) or tensor.nbytes >= SMALL_BYTES:
+            data = tensor.encoded if isinstance(tensor, PackedTensor) else tensor
+            field = data.region.field if isinstance(data, FileTensor) else RAW_DATA
+            return wire.assemble(shell, {field: [wire.header(field, data.nbytes), Payload(data)]})
         else:
             shell.raw_data = b"".join(tensor.chunks())
         return [shell.SerializeToString()]
@@ -84,7 +92,7 @@ class Placement:
         return wire.assemble(wire.without(tensor.source, ["values", "indices"]), parts)
 
     def _goes_outside(self, tensor: Tensor, movable: bool) -> bool:
-        if self.external is False or not tensor.size:
+        if self.external is False or not tensor.size or tensor.dtype is DType.STRING:
             return False
         if is_external(tensor):
             return True

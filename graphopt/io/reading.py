@@ -31,11 +31,10 @@ def read_model(source: str | os.PathLike[str] | ModelProto) -> Model:
         proto.CopyFrom(source)
         return _decode(proto, Storage())
     path = Path(source)
-    model = _decode(*load(path))
+    model = _read_file(path, scan=True)
     if model.storage.unclaimed:
         # Data was skipped in a place that the IR has no tensor for, and would be lost.
-        model = _decode(*load(path, scan=False))
-    model.path = path
+        model = _read_file(path, scan=False)
     return model
 
 
@@ -48,6 +47,16 @@ def read_graph(proto: GraphProto, model: Model, outer: Mapping[str, Value]) -> G
     graph = decoder.root(proto, outer)
     model.findings += [finding for finding in decoder.findings if finding not in model.findings]
     return graph
+
+
+def _read_file(path: Path, *, scan: bool) -> StoredModel:
+    proto, storage = load(path, scan=scan)
+    try:
+        model = _decode(proto, storage)
+    except FileError as error:
+        raise FileError(f"{path}: {error}") from error
+    model.path = path
+    return model
 
 
 def _decode(proto: ModelProto, storage: Storage) -> StoredModel:

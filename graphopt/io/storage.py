@@ -6,16 +6,18 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper
 
 from graphopt.findings import FileError
 from graphopt.io.external import ExternalFiles
 from graphopt.io.files import SourceFile
-from graphopt.io.tensors import FileTensor, MissingTensor, Region, SparseTensor
+from graphopt.io.tensors import FileTensor, MissingTensor, PackedTensor, Region, SparseTensor
 from graphopt.ir import ArrayTensor, DType, ProtoTensor, Tensor
 
 MAX_RANK = 64  # NumPy's own limit.
 _MAX_ELEMENTS = 2**58
+_STUB_BYTES = 32
 _DTYPES = {int(dtype): dtype for dtype in DType if dtype is not DType.UNDEFINED}
 
 
@@ -33,6 +35,10 @@ class Storage:
         self.unclaimed = set(self.regions)
         self.external = ExternalFiles(path)
 
+    @property
+    def files(self) -> list[SourceFile]:
+        return [*([self.file] if self.file else []), *self.external.files.values()]
+
     def tensor(self, proto: TensorProto) -> Tensor:
         dtype = _DTYPES.get(proto.data_type)
         if dtype is None:
@@ -42,22 +48,27 @@ class Storage:
         needed = (size * dtype.bits + 7) // 8
         if proto.data_location == TensorProto.EXTERNAL:
             return self._external(proto, dtype, shape, needed)
-        if dtype is not DType.STRING and proto.HasField("raw_data"):
+        region, field = None, "raw_data"
+        if dtype is not DType.STRING and proto.HasField(field):
             raw = proto.raw_data
-            region = self.regions.get(raw) if len(raw) < 64 else None
-            found, unit = len(raw) if region is None else region.length, "bytes"
-            if region is not None and found == needed:
+            found = len(raw)
+            if found <= _STUB_BYTES and (region := self.regions.get(raw)) is not None:
                 self.unclaimed.discard(raw)
-                return FileTensor(dtype, shape, proto, region)
+                found, field = region.entries, proto.DESCRIPTOR.fields_by_number[region.field].name
         else:
-            found, unit = len(getattr(proto, helper.tensor_dtype_to_field(dtype))), "entries"
-            if dtype in (DType.COMPLEX64, DType.COMPLEX128):
-                needed = 2 * size
-            elif dtype.bits not in (2, 4):  # These are packed, a byte to an entry.
-                needed = size
-        if found != needed or proto.HasField("segment"):
+            field = helper.tensor_dtype_to_field(dtype)
+            found = len(getattr(proto, field))
+        if field != "raw_data" and dtype.bits not in (2, 4):  # These have a byte to an entry.
+            needed = 2 * size if dtype in (DType.COMPLEX64, DType.COMPLEX128) else size
+        if found != needed:
+            unit = "bytes" if field == "raw_data" else "entries"
             raise _wrong_length(proto, dtype, f"{needed:,} {unit}", found)
-        return ProtoTensor(proto)
+        if proto.HasField("segment"):
+            raise _damaged(proto, "is only a segment of a tensor")
+        if region is None:
+            return ProtoTensor(proto)
+        kind = PackedTensor if "int" in field else FileTensor
+        return kind(dtype, shape, proto, region)
 
     def sparse(self, proto: SparseTensorProto) -> SparseTensor:
         shape = _shape(proto.dims[:], proto.values)
@@ -65,8 +76,6 @@ class Storage:
         if values.size or proto.HasField("indices"):
             indices = self.tensor(proto.indices)
         else:
-            import numpy as np
-
             indices = ArrayTensor(np.zeros(0, np.int64))
         layouts = [(values.size,), (values.size, len(shape))] if shape else [(values.size,)]
         whole = indices.dtype.is_integer and indices.dtype.bits >= 8

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto
+from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from graphopt.findings import FileError
+from graphopt.io import wire
 from graphopt.io.files import SourceFile
 from graphopt.ir import Array, DType, Tensor
 from graphopt.ir.tensor import decode
@@ -18,35 +19,57 @@ MAX_DENSE_BYTES = 1 << 28
 
 
 class Region(NamedTuple):
-    """Bytes of a file that are laid out as `raw_data` is."""
+    """Bytes of a file that are a tensor's data."""
 
     file: SourceFile
     offset: int
     length: int
     field: int = RAW_DATA  # The field of the `TensorProto` that they came from.
+    entries: int = 0  # How many entries of that field they make.
 
 
 class FileTensor(Tensor):
-    """Data on disk, inside the model's file or outside it."""
+    """Data on disk, inside the model's file or outside it, and laid out as `raw_data` is."""
 
     __slots__ = ("region",)
 
     def __init__(
-        self, dtype: DType, shape: tuple[int, ...], proto: TensorProto, region: Region
+        self, dtype: DType, shape: tuple[int, ...], proto: TensorProto | None, region: Region
     ) -> None:
         super().__init__(dtype, shape, proto)
         self.region = region
 
     def read(self, offset: int, length: int) -> bytes:
-        file, start, size, _ = self.region
+        file, start, size = self.region[:3]
         return file.read(start + offset, max(0, min(length, size - offset)))
 
     def chunks(self) -> Iterator[bytes]:
-        file, start, size, _ = self.region
+        file, start, size = self.region[:3]
         return file.chunks(start, size)
 
     def _load(self) -> Array:
         return decode(self.read(0, self.region.length), self.dtype, self.shape)
+
+    def _read_each(self, offsets: Iterable[int], length: int) -> tuple[bytes, ...]:
+        return tuple(self.read(offset, length) for offset in offsets)
+
+
+class PackedTensor(Tensor):
+    """Data on disk as the varints of a typed field, which can only be decoded from the start."""
+
+    __slots__ = ("encoded",)
+
+    def __init__(
+        self, dtype: DType, shape: tuple[int, ...], proto: TensorProto, region: Region
+    ) -> None:
+        super().__init__(dtype, shape, proto)
+        self.encoded = FileTensor(DType.UINT8, (region.length,), None, region)
+
+    def _load(self) -> Array:
+        region = self.encoded.region
+        proto = TensorProto(data_type=self.dtype, dims=self.shape)
+        proto.MergeFromString(wire.delimited(region.field, self.encoded.read(0, region.length)))
+        return numpy_helper.to_array(proto)
 
 
 class MissingTensor(Tensor):

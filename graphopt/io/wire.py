@@ -12,7 +12,7 @@ from graphopt.ir import Tensor
 
 M = TypeVar("M", bound=Message)
 
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, DELIMITED, GROUP, FIXED32 = 0, 1, 2, 3, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -110,8 +110,11 @@ class Tensor:
         length = self.nbytes
         if length <= 3 * _SAMPLE_BYTES:
             return self.read(0, length)
-        offsets = (0, length // 2, length - _SAMPLE_BYTES)
-        return tuple(self.read(offset, _SAMPLE_BYTES) for offset in offsets)
+        return self._read_each((0, length // 2, length - _SAMPLE_BYTES), _SAMPLE_BYTES)
+
+    def _read_each(self, offsets: Iterable[int], length: int) -> tuple[bytes, ...]:
+        raw = self._raw()  # Only once, since it may have to be computed.
+        return tuple(bytes(raw[offset : offset + length]) for offset in offsets)
 
 
 def decode(raw: bytes | bytearray, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -145,7 +148,7 @@ class ProtoTensor(Tensor):
             # Text that isn't UTF-8 stays bytes.
             items = [_text_or_bytes(item) for item in self.proto.string_data]
             return np.array(items, dtype=object).reshape(self.shape)
-        if raw := self.proto.raw_data:
+        if (raw := self.proto.raw_data) or not self.size:
             return decode(raw, self.dtype, self.shape)
         return numpy_helper.to_array(self.proto)
 

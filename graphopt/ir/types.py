@@ -102,7 +102,7 @@ def type_from_proto(proto: TypeProto, named: Callable[[str, int], Dim]) -> Type:
             dims = (
                 dim.dim_value
                 if dim.HasField("dim_value") and dim.dim_value >= 0
-                else named(dim.dim_param, axis)
+                else named(_text(dim.dim_param), axis)
                 for axis, dim in enumerate(tensor.shape.dim)
             )
             return TensorType(dtype, tuple(dims))
@@ -147,6 +147,11 @@ def write_type(proto: TypeProto, type_: Type, text: Callable[[Dim], str] = str) 
 def _unless_opaque(text: Callable[[Dim], str]) -> Callable[[Dim], str]:
     # A name would claim that all items have one size.
     return lambda dim: "" if not isinstance(dim, int) and dim.opaque else text(dim)
+
+
+def _text(name: str | bytes) -> str:
+    # Protobuf hands out a string that isn't UTF-8 as bytes.
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 def _dtype(number: int) -> DType:

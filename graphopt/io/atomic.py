@@ -1,0 +1,160 @@
+"""Putting a model and its data file in place so that, at every moment, they load and match.
+
+Everything is first written under scratch names, and then renamed. Two files can't be renamed at
+once, so to replace a model that has a data file takes a detour through an interim pair:
+
+    1. the model is replaced by one that reads a copy of the new data under a name of its own
+    2. the data file, which nothing reads now, is replaced
+    3. the model is replaced by the one that reads the data file, and the copy is deleted
+
+A hard link would spare the copy, but onnx refuses to load data that has two links.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from graphopt.findings import FileError
+from graphopt.io.files import SourceFile, entry_of
+from graphopt.io.tensors import FileTensor, Region
+from graphopt.io.wire import Payload, Pieces
+from graphopt.ir import DType
+from graphopt.ir.tensor import CHUNK_BYTES
+
+_SENT_BYTES = 1 << 16  # Less isn't worth flushing the buffer for.
+
+
+def check_output(path: str | os.PathLike[str]) -> None:
+    """Raise `FileError` if a model couldn't be written there."""
+    target = Path(path)
+    with _explained(target):
+        if target.is_dir():
+            raise FileError(f"can't write {target}: it is a folder; name a file in it")
+        if not target.parent.is_dir():
+            raise FileError(
+                f"can't write {target}: there is no folder {target.parent}; create it first"
+            )
+        # Renaming onto a device, or onto a link such as /dev/stdout, would replace it.
+        if (target.exists() and not target.is_file()) or entry_of(target).parent == Path("/dev"):
+            raise FileError(f"can't write {target}: it is not a regular file; name one instead")
+        if target.exists() and not target.is_symlink() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, "the file is read-only")
+        probe = Replacement(target).scratch()
+        probe.touch(exist_ok=False)
+        probe.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(target: Path, *, durable: bool) -> Iterator[Replacement]:
+    """Has the target to itself, and leaves no scratch files, nor those of a killed run."""
+    replacement = Replacement(target, durable=durable)
+    with _explained(target), _locked(target.with_name(f".{replacement.stem}.lock")):
+        replacement.sweep()
+        try:
+            yield replacement
+        finally:
+            replacement.sweep()
+
+
+class Replacement:
+    """`durable` has the new files reach the disk before the old ones go."""
+
+    def __init__(self, target: Path, *, durable: bool = False) -> None:
+        self.target = target
+        self.durable = durable
+        # Not the target's own name, which may be as long as a name can be.
+        self.stem = f"graphopt-{zlib.crc32(os.fsencode(target.name)):08x}"
+
+    def scratch(self) -> Path:
+        return self.target.with_name(f".{self.stem}-{os.urandom(6).hex()}.tmp")
+
+    def stage(self, pieces: Pieces, like: Path) -> Path:
+        """Write a scratch file with the permissions of the file that it is to replace."""
+        path = self.scratch()
+        with path.open("xb", buffering=CHUNK_BYTES) as file:
+            with suppress(OSError):
+                if stat.S_ISREG(mode := like.lstat().st_mode):
+                    path.chmod(stat.S_IMODE(mode))
+            for piece in pieces:
+                if isinstance(piece, bytes):
+                    file.write(piece)
+                elif isinstance(piece.tensor, FileTensor):
+                    source, offset, length = piece.tensor.region[:3]
+                    sent = 0
+                    if length >= _SENT_BYTES:
+                        file.flush()
+                        sent = source.send(offset, length, file.fileno())
+                    file.writelines(source.chunks(offset + sent, length - sent))
+                elif sum(map(file.write, piece.tensor.chunks())) != len(piece):
+                    raise AssertionError(f"the data of {piece.tensor!r} has another size")
+            if self.durable:
+                file.flush()
+                os.fsync(file.fileno())
+        return path
+
+    def step_aside(self, data: Path, encode: Callable[[str], Pieces], like: Path) -> None:
+        """Step 1: make the target a model that reads a copy of the staged `data`."""
+        interim = self.target.with_name(f"{self.stem}-{os.urandom(6).hex()}.data")
+        source = SourceFile(data)
+        whole = FileTensor(DType.UINT8, (source.size,), None, Region(source, 0, source.size))
+        copy = self.stage([Payload(whole)], like)
+        source.release()
+        model = self.stage(encode(interim.name), self.target)
+        try:
+            copy.replace(interim)
+            model.replace(self.target)
+        except BaseException:
+            if model.exists():
+                interim.unlink(missing_ok=True)
+            raise
+
+    def drop_interim(self, keep: Collection[Path]) -> None:
+        """Only once the final model is in place, since until then the target may read one."""
+        for path in self.target.parent.glob(f"{self.stem}-*.data"):
+            if entry_of(path) not in keep:
+                with suppress(OSError):
+                    path.unlink()
+
+    def sweep(self) -> None:
+        for path in self.target.parent.glob(f".{self.stem}-*.tmp"):
+            with suppress(OSError):
+                path.unlink()
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Makes runs that write to one path take turns, where the file system can."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    while True:
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "rb") as lock:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not os.fstat(lock.fileno()).st_nlink:
+                continue  # The run before this one was done with it.
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+            return
+
+
+@contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = "free some space, or write elsewhere" if full else "choose another output path"
+        raise FileError(f"can't write {target}: {error.strerror}; {cure}") from error
