@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections.abc import Iterable
 
 from graphopt.ir.graph import Graph, Node
 
 
 class Worklist:
-    """Starts with all nodes of the graph."""
+    """Starts with `nodes`, or else with all nodes of the graph."""
 
     __slots__ = ("_heap", "_numbering", "_queued", "_serial", "graph")
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, nodes: Iterable[Node] | None = None) -> None:
         self.graph = graph
         self._serial = itertools.count()
-        self._queued = dict.fromkeys(graph)
+        self._queued = dict.fromkeys(graph if nodes is None else nodes)
         self._rebuild()
 
     def __bool__(self) -> bool:

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.rewriting import optimized
+from tests.traps import TRAPS, check_trap
+
+
+@pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
+def test_trap(path):
+    check_trap(path, lambda model: optimized(model)[0])
