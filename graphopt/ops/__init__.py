@@ -1,6 +1,20 @@
 """All that is known of each operator. Importing a family's module enters it in the table."""
 
-from graphopt.ops import elementwise, sources  # noqa: F401
+from graphopt.ops import (  # noqa: F401
+    classical,
+    convolution,
+    elementwise,
+    normalization,
+    pooling,
+    products,
+    quantization,
+    randomness,
+    recurrent,
+    resizing,
+    sources,
+    spectral,
+)
+from graphopt.ops.costs import multiply_adds
 from graphopt.ops.effects import effect_of, is_pure, is_removable, protect_state
 from graphopt.ops.evaluation import infer_node, run_kernel
 from graphopt.ops.fact import Cause, Fact, Need
@@ -19,6 +33,7 @@ from graphopt.ops.table import (
     OPERATORS,
     Effect,
     Operator,
+    cost_rule,
     is_a,
     kernel,
     like,
@@ -46,6 +61,7 @@ __all__ = [
     "Reshaping",
     "Site",
     "Unary",
+    "cost_rule",
     "effect_of",
     "infer_node",
     "is_a",
@@ -53,6 +69,7 @@ __all__ = [
     "is_removable",
     "kernel",
     "like",
+    "multiply_adds",
     "narrow",
     "operator_of",
     "protect_state",

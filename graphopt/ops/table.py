@@ -14,6 +14,7 @@ from graphopt.ops.fact import Fact
 from graphopt.ops.families import Family
 from graphopt.ops.rules import Rule
 from graphopt.ops.site import Site
+from graphopt.symbolic import Dim
 
 F = TypeVar("F", bound=Callable[..., Any])
 V = TypeVar("V", bound=Family)
@@ -41,6 +42,7 @@ class Operator:
     """All that is known of an operator."""
 
     __slots__ = (
+        "cost",
         "dtypes",
         "effect",
         "family",
@@ -60,6 +62,7 @@ class Operator:
         self.dtypes: Sequence[DTypeRule] = ()
         self.kernel: Rule[Array | list[Array] | None] | None = None
         self.symbolic_kernel: Rule[Array | list[Array] | None] | None = None
+        self.cost: Rule[Dim | None] | None = None
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -133,6 +136,18 @@ def symbolic_kernel(*keys: str) -> Callable[[F], F]:
         rule = Rule(function, symbolic=True)
         for operator in entries(keys):
             operator.symbolic_kernel = rule
+        return function
+
+    return register
+
+
+def cost_rule(*keys: str) -> Callable[[F], F]:
+    """Register the count of these operators' multiply-adds, for a node whose shape rule passed."""
+
+    def register(function: F) -> F:
+        rule = Rule(function)
+        for operator in entries(keys):
+            operator.cost = rule
         return function
 
     return register

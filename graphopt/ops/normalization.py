@@ -1,0 +1,136 @@
+"""Normalizations, and the Softmax family."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from graphopt.ir import Array, DType, Shape
+from graphopt.ops.operands import (
+    expect,
+    expect_broadcast,
+    expect_size,
+    named_dtype,
+    positive,
+)
+from graphopt.ops.site import Site
+from graphopt.ops.table import Result, kernel, like, shape_rule
+from graphopt.symbolic import divisible
+
+_STASHED = named_dtype("stash_type", DType.FLOAT)
+
+
+@shape_rule("Softmax", "LogSoftmax", "Hardmax")
+def softmax(op: Site, x: Shape) -> Shape:
+    _softmax_axis(op, len(x))
+    return x
+
+
+@kernel("Softmax", "LogSoftmax")
+def softmax_value(op: Site, x: Array) -> Array | None:
+    # Runtimes differ on a row without a finite maximum.
+    if x.dtype not in (np.float32, np.float64) or not x.size or not np.isfinite(x).all():
+        return None
+    axis = _softmax_axis(op, x.ndim)
+    # Before opset 13, all axes from that one on are normalized together.
+    rows = x if op.node.opset >= 13 else x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
+    shifted = rows - rows.max(axis, keepdims=True)
+    total = np.exp(shifted).sum(axis, keepdims=True)
+    y = np.exp(shifted) / total if op.node.op_type == "Softmax" else shifted - np.log(total)
+    return np.asarray(y).reshape(x.shape)
+
+
+@shape_rule("BatchNormalization")
+def batch_normalization(op: Site, x: Shape) -> list[Result]:
+    op.rank(x, "the input", 1)
+    channels = x[1:2] or (1,)
+    statistics = channels if op.attr("spatial", 1) else x[1:]
+    for index, what in enumerate(("the scale", "the bias", "the mean", "the variance"), start=1):
+        expect(op, index, what, *statistics)
+    return [x, statistics, statistics, statistics, statistics]
+
+
+@shape_rule("InstanceNormalization")
+def instance_normalization(op: Site, x: Shape) -> Shape:
+    op.rank(x, "the input", 3)
+    expect(op, 1, "the scale", x[1])
+    expect(op, 2, "the bias", x[1])
+    return x
+
+
+@shape_rule("GroupNormalization")
+def group_normalization(op: Site, x: Shape) -> Shape:
+    op.rank(x, "the input", 2)
+    groups = positive(op, "num_groups")
+    op.require(divisible(x[1], groups), "{} channels don't form {} groups", x[1], groups)
+    for index, what in ((1, "the scale"), (2, "the bias")):
+        expect_broadcast(op, index, what, (x[1] if op.node.opset >= 21 else groups,))
+    return x
+
+
+@shape_rule("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm")
+def fused_group_norm(op: Site, x: Shape) -> list[Result]:
+    op.rank(x, "the input", 4, 4)
+    channels, groups = x[3 if op.attr("channels_last", 1) else 1], positive(op, "groups")
+    op.require(divisible(channels, groups), "{} channels don't form {} groups", channels, groups)
+    expect(op, 1, "gamma", channels)
+    expect(op, 2, "beta", channels)
+    return [x, x]
+
+
+@shape_rule("LayerNormalization", dtype=[like(0), _STASHED, _STASHED])
+@shape_rule("RMSNormalization", dtype=like(1))
+@shape_rule("SimplifiedLayerNormalization", dtype=[like(1), _STASHED])
+def layer_normalization(op: Site, x: Shape) -> list[Result]:
+    axis = op.axis(op.attr("axis", -1), len(x))
+    expect_broadcast(op, 1, "the scale", x)
+    expect_broadcast(op, 2, "the bias", x)
+    statistics = x[:axis] + (1,) * (len(x) - axis)
+    return [x, statistics, statistics]
+
+
+@shape_rule(
+    "com.microsoft::SkipLayerNormalization",
+    "com.microsoft::SkipSimplifiedLayerNormalization",
+    dtype=[None, DType.FLOAT, DType.FLOAT],
+)
+def skip_layer_normalization(op: Site, x: Shape) -> list[Result]:
+    op.rank(x, "the input", 2, 3)
+    expect_broadcast(op, 1, "the skip", x)
+    for index in range(2, 5):
+        expect_size(op, index, "gamma" if index == 2 else "a bias", x[-1])
+    statistics = (*x[:-1], 1)
+    return [x, statistics, statistics, x]
+
+
+@shape_rule("com.microsoft::EmbedLayerNormalization", dtype=[like(2), DType.INT32, like(2)])
+@shape_rule("com.microsoft::QEmbedLayerNormalization", dtype=[DType.FLOAT, DType.INT32])
+def embed_layer_normalization(
+    op: Site, ids: Shape, segments: Shape | None, words: Shape
+) -> list[Result]:
+    op.rank(ids, "input_ids", 2, 2)
+    op.rank(words, "the word embedding", 2, 2)
+    expect(op, 1, "segment_ids", *ids)
+    expect(op, 3, "the position embedding", None, words[1])
+    expect(op, 4, "the segment embedding", None, words[1])
+    expect(op, 5, "gamma", words[1])
+    expect(op, 6, "beta", words[1])
+    expect(op, 7, "the mask", *ids)
+    return [(*ids, words[1]), ids[:1], (*ids, words[1])]
+
+
+@shape_rule("LpNormalization")
+def lp_normalization(op: Site, x: Shape) -> Shape:
+    op.axis(op.attr("axis", -1), len(x))
+    return x
+
+
+@shape_rule("LRN", "MeanVarianceNormalization")
+@shape_rule("com.microsoft::QLinearSoftmax", "com.microsoft::BiasSoftmax")
+def other_normalization(op: Site, x: Shape) -> Shape:
+    return x
+
+
+def _softmax_axis(op: Site, rank: int) -> int:
+    return op.axis(op.attr("axis", -1 if op.node.opset >= 13 else 1), rank)
