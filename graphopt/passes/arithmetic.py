@@ -1,0 +1,119 @@
+"""Arithmetic that can be done in fewer steps.
+
+Float sums are never regrouped, since `(x + 1) + 1e-8` and `x + (1 + 1e-8)` differ wholly at -1.
+Nor does Log(Softmax(x)) become LogSoftmax, which is finite where the Softmax underflows to 0.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphopt.ir import Array, DType, Node, Value
+from graphopt.passes.elements import fills_output
+from graphopt.pipeline import Rewriter, RulePass
+
+rewrite = RulePass("simplify-arithmetic", "Merge constants, negations and reciprocals.")
+
+_WIDE_FLOATS = (DType.FLOAT, DType.DOUBLE)  # In float16, ordinary numbers are near the limits.
+
+
+@rewrite("Add", "Sub")
+def absorb_negation(node: Node, edit: Rewriter) -> Value | None:
+    """a + Neg(b) -> a - b, and a - Neg(b) -> a + b"""
+    for side in (1, 0) if node.key == "Add" else (1,):
+        if negation := node.inputs[side].produced_by("Neg"):
+            opposite = "Sub" if node.key == "Add" else "Add"
+            return edit.add(opposite, node.inputs[1 - side], negation.inputs[0])
+    return None
+
+
+@rewrite("Mul")
+def divide_instead_of_reciprocal(node: Node, edit: Rewriter) -> Value | None:
+    """a * Reciprocal(b), a * (1 / b) -> a / b"""
+    for a, factor in (node.inputs[::-1], node.inputs):
+        inverse = factor.produced_by("Reciprocal", "Div")
+        if inverse is None or factor.sole_user is None or edit.dtype(a) not in _WIDE_FLOATS:
+            continue
+        b = inverse.inputs[-1]
+        if inverse.key == "Reciprocal" or (
+            edit.scalar(inverse.inputs[0]) == 1 and fills_output(edit, b, inverse)
+        ):
+            return edit.add("Div", a, b)
+    return None
+
+
+@rewrite("Add", "Sub")
+def merge_integer_offsets(node: Node, edit: Rewriter) -> Value | None:
+    """(x + a) + b -> x + (a + b), for integers, and likewise with Sub"""
+    chain = _constant_chain(edit, node, "Add", "Sub")
+    if chain is None or not edit.dtype(node.output).is_integer:
+        return None
+    x, inner, a, b = chain
+    total = np.add(a if inner.key == "Add" else -a, b if node.key == "Add" else -b)
+    return edit.add("Add", x, np.asarray(total))
+
+
+@rewrite("Mul", "Div")
+def merge_factors(node: Node, edit: Rewriter) -> Value | None:
+    """(x * a) * b -> x * (a * b), and for floats likewise with Div
+
+    Float factors must both grow x or both shrink it: otherwise the first step could overflow or
+    underflow where the merged one doesn't.
+    """
+    chain = _constant_chain(edit, node, "Mul", "Div")
+    if chain is None:
+        return None
+    x, inner, a, b = chain
+    dtype = edit.dtype(node.output)
+    if dtype.is_integer and inner.key == node.key == "Mul":
+        return edit.add("Mul", x, np.asarray(np.multiply(a, b)))
+    if dtype not in _WIDE_FLOATS:
+        return None
+    with np.errstate(all="ignore"):
+        first = a.astype(float) ** (1 if inner.key == "Mul" else -1)
+        second = b.astype(float) ** (1 if node.key == "Mul" else -1)
+        merged = np.asarray(first * second).astype(dtype.numpy)
+        opposed = np.log(abs(first)) * np.log(abs(second)) < 0
+    normal = np.isfinite(merged) & (abs(merged) >= np.finfo(dtype.numpy).tiny)
+    return edit.add("Mul", x, merged) if normal.all() and not opposed.any() else None
+
+
+@rewrite("Mul", "Div")
+def negate_constant_instead(node: Node, edit: Rewriter) -> Value | None:
+    """Neg(x) * c -> x * -c, and likewise for a float Div"""
+    for side in (0, 1):
+        negation = node.inputs[side].produced_by("Neg")
+        if negation is None or negation.output.sole_user is None:
+            continue
+        constant = edit.array(node.inputs[1 - side])
+        if constant is None or (node.key == "Div" and constant.dtype.kind != "f"):
+            continue
+        if _is_replaceable(node.inputs[1 - side], constant):
+            operands = [negation.inputs[0], np.asarray(-constant)]
+            return edit.add(node.key, *(operands[::-1] if side else operands))
+    return None
+
+
+def _constant_chain(
+    edit: Rewriter, node: Node, commutative: str, inverse: str
+) -> tuple[Value, Node, Array, Array] | None:
+    """For (x . a) . b with small constants a and b: x, the inner node, a and b."""
+    for side in (0, 1) if node.key == commutative else (0,):
+        inner = node.inputs[side].produced_by(commutative, inverse)
+        if inner is None or inner.output.sole_user is None:
+            continue
+        b = edit.array(node.inputs[1 - side])
+        if b is None or not _is_replaceable(node.inputs[1 - side], b):
+            continue
+        for place in (0, 1) if inner.key == commutative else (0,):
+            a = edit.array(inner.inputs[1 - place])
+            if a is None or not _is_replaceable(inner.inputs[1 - place], a):
+                continue
+            if a.size == 1 or b.size == 1 or a.shape == b.shape:
+                return inner.inputs[place], inner, a, b
+    return None
+
+
+def _is_replaceable(value: Value, data: Array) -> bool:
+    """Whether a changed copy of this constant leaves the file as small as it was."""
+    return value.producer is None and (data.size == 1 or value.sole_user is not None)

@@ -1,0 +1,115 @@
+"""What the elementwise rules ask about the elements of a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphopt.ir import DType, Node, Tensor, Value
+from graphopt.ir.tensor import decode
+from graphopt.pipeline import Rewriter
+
+_MOVERS = ("Expand", "Reshape", "Unsqueeze", "Squeeze", "Flatten", "Transpose", "Tile", "Slice")
+_LOOK_BACK = 6
+_LOOK_AHEAD = 64
+
+# Their result is the same for either zero, or is a sum whose order no specification fixes.
+_BLIND_TO_ZERO_SIGN = frozenset(
+    {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "Shape", "Size"}
+    | {"Abs", "Exp", "Log", "Cos", "Sigmoid", "HardSigmoid", "Softplus", "Softmax", "LogSoftmax"}
+    | {"ArgMax", "ArgMin", "NonZero", "QuantizeLinear", "DynamicQuantizeLinear"}
+    | {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention", "LSTM", "GRU", "RNN"}
+    | {"LayerNormalization", "InstanceNormalization", "BatchNormalization"}
+)
+_SHOWS_ZERO_SIGN = frozenset({"Reciprocal", "BitCast", "CastLike"})
+
+
+def uniform(edit: Rewriter, value: Value) -> Any:
+    """The Python number that every element holds, or None."""
+    for _ in range(_LOOK_BACK):
+        fact = edit.fact(value)
+        if fact.constant is not None:
+            return _repeated_element(fact.constant)
+        if fact.symbolic is not None:
+            first, *rest = fact.symbolic.ravel().tolist() or [None]
+            plain = isinstance(first, int) and all(isinstance(item, int) for item in rest)
+            return first if plain and set(rest) <= {first} else None
+        if filled := value.produced_by("ConstantOfShape"):
+            fill = filled.attributes.get("value")
+            return 0.0 if fill is None else _repeated_element(fill)
+        mover = value.produced_by(*_MOVERS)
+        if mover is None:
+            break
+        value = mover.inputs[0]
+    return None
+
+
+def _repeated_element(tensor: Tensor) -> Any:
+    dtype = tensor.dtype
+    if not (tensor.size and tensor.available and is_plain(dtype)):
+        return None
+    if tensor.size == 1:
+        return tensor.numpy().item()
+    width = dtype.bits // 8
+    head = tensor.read(0, min(tensor.size, 8) * width)
+    first = head[:width]
+    if head != first * (len(head) // width):
+        return None
+    if any(bytes(chunk) != first * (len(chunk) // width) for chunk in tensor.chunks()):
+        return None
+    return decode(first, dtype, ()).item()
+
+
+def is_plain(dtype: DType) -> bool:
+    """Whether this is bool, an integer of whole bytes, or an IEEE float."""
+    if dtype.is_float:
+        return dtype.bits >= 16
+    return dtype is DType.BOOL or (dtype.is_integer and dtype.bits >= 8)
+
+
+def fills_output(edit: Rewriter, operand: Value, node: Node) -> bool:
+    """Whether broadcasting with the node's other inputs leaves the operand's shape as it is."""
+    if edit.same_shape(operand, node.output):
+        return True
+    rank = edit.rank(operand) or 0
+    shapes = (edit.shape(other) for other in node.inputs if other is not operand)
+    return all(s is not None and len(s) <= rank and s == (1,) * len(s) for s in shapes)
+
+
+def zero_sign_matters(edit: Rewriter, value: Value) -> bool:
+    """Whether -0.0 for 0.0 in this value could change more than the sign of an output's zero.
+
+    It could where it reaches a divisor. The search is bounded, and says yes when it gives up.
+    """
+    if not edit.dtype(value).is_float:
+        return False
+    seen, stack, budget = {value}, [value], _LOOK_AHEAD
+    while stack:
+        for user, index in stack.pop().uses:
+            budget -= 1
+            if budget < 0 or _shows_sign(edit, user, index):
+                return True
+            if not _hides_sign(edit, user, index):
+                fresh = [output for output in user.outputs if output not in seen]
+                seen.update(fresh)
+                stack += fresh
+    return False
+
+
+def _shows_sign(edit: Rewriter, user: Node, index: int) -> bool:
+    if user.is_sink:
+        return user.graph.owner is not None
+    if user.key == "Pow" and index == 0:
+        return not (edit.scalar(user.inputs[1]) or 0) > 0
+    if user.key == "Cast":
+        return user.attributes.get("to") == DType.STRING
+    opaque = "::" in user.key or bool(user.subgraphs) or user.pinned
+    return opaque or user.key in _SHOWS_ZERO_SIGN or (user.key, index) == ("Div", 1)
+
+
+def _hides_sign(edit: Rewriter, user: Node, index: int) -> bool:
+    if user.key == "Add":
+        other = edit.fact(user.inputs[1 - index]).constant
+        return other is not None and other.size == 1 and str(other.numpy().item()) != "-0.0"
+    if user.key == "Cast":
+        return not edit.dtype(user.output).is_float
+    return user.key in _BLIND_TO_ZERO_SIGN
