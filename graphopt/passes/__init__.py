@@ -3,6 +3,8 @@
 # ruff: noqa: F401, I001
 from graphopt.passes import inlining
 from graphopt.passes import dead_code
+from graphopt.passes import constants
+from graphopt.passes import duplicates
 from graphopt.passes import no_ops
 from graphopt.passes import casts
 from graphopt.passes import neutral_elements
