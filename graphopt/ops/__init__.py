@@ -1,16 +1,25 @@
 """All that is known of each operator. Importing a family's module enters it in the table."""
 
 from graphopt.ops import (  # noqa: F401
+    activations,
+    casting,
     classical,
     convolution,
     elementwise,
+    indexing,
+    layout,
     normalization,
     pooling,
     products,
     quantization,
     randomness,
     recurrent,
+    reductions,
+    reshaping,
     resizing,
+    selection,
+    size_arithmetic,
+    slicing,
     sources,
     spectral,
 )

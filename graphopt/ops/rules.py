@@ -16,7 +16,7 @@ A rule runs only when all that it declares is known. Otherwise that is its missi
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
 from graphopt.findings import Code
@@ -31,6 +31,12 @@ Ints: TypeAlias = Annotated[tuple[int, ...], "value"]
 Dims: TypeAlias = Annotated[tuple[Dim, ...], "value"]
 
 _Reader: TypeAlias = Callable[[Site, int], Any]  # Returns None for what isn't known.
+
+
+def plain(dims: Sequence[Dim]) -> Ints | None:
+    """The same dims, if all are plain numbers."""
+    numbers = tuple([dim for dim in dims if isinstance(dim, int)])
+    return numbers if len(numbers) == len(dims) else None
 
 
 def _shape(site: Site, index: int) -> Shape | None:

@@ -123,6 +123,13 @@ class Site:
             raise ContradictionError(Code.BAD_AXIS, f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
+    def axes(self, axes: Sequence[int], rank: int) -> list[int]:
+        """Axes counted from the front, which must all differ."""
+        found = [self.axis(axis, rank) for axis in axes]
+        if len(set(found)) < len(found):
+            raise ContradictionError(Code.BAD_AXIS, f"the axes {list(axes)} repeat one")
+        return found
+
     def broadcast(self, *shapes: Shape) -> Shape:
         """The shape that NumPy-style broadcasting gives."""
         result = shapes[0]

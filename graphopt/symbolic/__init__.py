@@ -4,6 +4,7 @@ A `Dim` is an `int` or an `Expr`. Every simplification is exact for all values w
 bounds, on three assumptions: no divisor is 0, a `broadcast` is valid, and sizes fit int64.
 """
 
+from graphopt.symbolic.cases import supposing
 from graphopt.symbolic.compare import bounds, equal, less, less_equal
 from graphopt.symbolic.conditions import Condition, at_most, broadcastable, divisible, same
 from graphopt.symbolic.division import ceil_div, trunc_div
@@ -20,7 +21,7 @@ from graphopt.symbolic.expr import (
     too_large,
 )
 from graphopt.symbolic.extrema import maximum, minimum
-from graphopt.symbolic.factors import exact_div
+from graphopt.symbolic.factors import common_factor, exact_div
 from graphopt.symbolic.merging import merge_conditions
 from graphopt.symbolic.parser import parse
 from graphopt.symbolic.substitution import broadcast, evaluate, substitute
@@ -38,6 +39,7 @@ __all__ = [
     "broadcast",
     "broadcastable",
     "ceil_div",
+    "common_factor",
     "divisible",
     "equal",
     "evaluate",
@@ -51,6 +53,7 @@ __all__ = [
     "product",
     "same",
     "substitute",
+    "supposing",
     "symbol",
     "symbols_of",
     "too_large",

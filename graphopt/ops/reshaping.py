@@ -1,0 +1,245 @@
+"""Operators that give the same elements, in the same order, another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from graphopt.findings import Code
+from graphopt.ir import Array, Shape, format_shape
+from graphopt.ops.elements import as_size, holds_placeholder
+from graphopt.ops.fact import Fact
+from graphopt.ops.families import Reshaping
+from graphopt.ops.rules import Dims, plain
+from graphopt.ops.site import ContradictionError, Site
+from graphopt.ops.size_arithmetic import is_less
+from graphopt.ops.table import kernel, shape_rule
+from graphopt.symbolic import (
+    Dim,
+    Expr,
+    bounds,
+    common_factor,
+    divisible,
+    equal,
+    exact_div,
+    less,
+    less_equal,
+    product,
+    same,
+    supposing,
+)
+
+_MOST_ZEROS_TO_TRY = 3
+
+
+@kernel("Flatten", "Reshape", "Squeeze", "Unsqueeze", symbolic=True)
+def reshaped(op: Site, x: Array) -> Array | None:
+    shape = op.results[0].shape
+    sizes = None if shape is None else plain(shape)
+    return None if sizes is None else x.reshape(sizes)
+
+
+@shape_rule("Flatten", family=Reshaping)
+def flatten(op: Site, x: Fact) -> Shape:
+    axis = op.attr("axis", 1)
+    if x.shape is None:
+        return 1 if axis == 0 else op.unknown(0, x.causes), op.unknown(1, x.causes)
+    if axis != len(x.shape):
+        axis = op.axis(axis, len(x.shape))
+    return product(x.shape[:axis]), product(x.shape[axis:])
+
+
+def squeezed_axes(x: Shape, axes: Sequence[int] | None) -> tuple[int, ...] | None:
+    """The axes that a Squeeze removes, in order; None if that depends on the sizes."""
+    if axes:
+        return tuple(sorted({axis % len(x) for axis in axes}))
+    ones = [equal(dim, 1) for dim in x]
+    # An empty list means no axis in the spec, and every axis of size 1 in ONNX Runtime.
+    if None in ones or (axes is not None and True in ones):
+        return None
+    return tuple(axis for axis, one in enumerate(ones) if one)
+
+
+def unsqueezed_axes(rank: int, axes: Sequence[int]) -> tuple[int, ...]:
+    """The axes of the output that an Unsqueeze of an input of this rank adds, in order."""
+    return tuple(sorted(axis % (rank + len(axes)) for axis in axes))
+
+
+@shape_rule("Squeeze", family=Reshaping)
+def squeeze(op: Site, x: Shape, axes: Dims | None) -> Shape | None:
+    if axes and plain(axes) is None:
+        # Where several axes are given, some may be the same.
+        return (
+            tuple(op.unknown(i, (*axes, *x)) for i in range(len(x) - 1)) if len(axes) == 1 else None
+        )
+    given = None if axes is None else [op.axis(axis, len(x)) for axis in plain(axes) or ()]
+    removed = squeezed_axes(x, given)
+    if removed is None:
+        return None
+    for axis in removed:
+        op.require(same(x[axis], 1), f"axis {axis} has size {{}}, but must have size 1", x[axis])
+    return tuple(dim for axis, dim in enumerate(x) if axis not in removed)
+
+
+@shape_rule("Unsqueeze", family=Reshaping)
+def unsqueeze(op: Site, x: Shape, axes: Dims) -> Shape:
+    rank, given = len(x) + len(axes), plain(axes)
+    if given is None:
+        return tuple(op.unknown(axis, (*axes, *x)) if x else 1 for axis in range(rank))
+    dims = list(x)
+    for axis in sorted(op.axes(given, rank)):
+        dims.insert(axis, 1)
+    return tuple(dims)
+
+
+@shape_rule("Reshape", family=Reshaping)
+def reshape(op: Site, x: Fact, shape: Dims) -> Shape:
+    if op.facts[1].shape is not None and len(op.facts[1].shape) > 1:
+        op.rank(op.facts[1].shape, "the target shape", 1, 1)
+    if shape.count(-1) > 1 or any(bounds(size)[1] < -1 for size in shape):
+        message = f"the target {format_shape(shape)} may have one -1, and no other negative size"
+        raise ContradictionError(Code.IMPOSSIBLE_RESHAPE, message)
+    copies = not op.attr("allowzero", 0)
+    if x.shape is None:
+        least = 1 if copies else 0
+        return tuple(
+            size
+            if bounds(size)[0] >= least and not holds_placeholder(size)
+            else op.unknown(axis, (*x.causes, *shape))
+            for axis, size in enumerate(shape)
+        )
+    if copies and 0 in shape[len(x.shape) :]:
+        message = (
+            f"the target {format_shape(shape)} copies a dim that {format_shape(x.shape)} lacks"
+        )
+        raise ContradictionError(Code.IMPOSSIBLE_RESHAPE, message)
+    target = [x.shape[axis] if copies and size == 0 else size for axis, size in enumerate(shape)]
+    doubtful = [
+        axis
+        for axis, size in enumerate(shape)
+        if isinstance(size, Expr) and not _is_a_size(x.shape, target, axis, copies)
+    ]
+    if doubtful and not (copies and _copying_fails(x.shape, target, doubtful)):
+        return _reshape_in_doubt(op, x.shape, target, doubtful, copies)
+    return _reshape(op, x.shape, target)
+
+
+def _reshape(op: Site, x: Shape, target: list[Dim]) -> Shape:
+    """For a target of sizes and at most one -1."""
+    count, rest = product(x), product(size for size in target if size != -1)
+    if -1 not in target:
+        holds = same(count, rest)
+        # Such a model runs on empty inputs alone. Only a branch may be meant for those.
+        if holds is False or (op.node.graph.owner is None and _in_proportion(count, rest)):
+            raise _impossible(x, target, f"the number of elements would go from {count} to {rest}")
+        op.require(holds, "")
+        return tuple(target)
+    if rest == 0:
+        if same(count, 0) is False:
+            raise _impossible(x, target, f"the number of elements would go from {count} to 0")
+        op.require(same(count, 0), "")
+        left: Dim | None = op.unknown(target.index(-1), ())  # Any size would do.
+    elif (left := exact_div(count, rest)) is None:
+        shared = common_factor(count, rest)
+        shared = shared // shared.terms[0][1] if isinstance(shared, Expr) else 1
+        above, below = count // shared, rest // shared
+        holds = divisible(above, below)
+        if holds is False and (shared == 1 or op.node.graph.owner is None):
+            raise _impossible(x, target, f"{count} elements are no multiple of {rest}")
+        left = above // below
+        if bounds(below)[0] > 0:
+            op.require(holds if shared == 1 else same(shared * (above % below), 0), "")
+    assert left is not None
+    return tuple(left if size == -1 else size for size in target)
+
+
+def _in_proportion(a: Dim, b: Dim) -> bool:
+    """Whether two different counts are multiples of one expression, as 1024 * n and 700 * n."""
+    if a == b or not isinstance(a, Expr) or not isinstance(b, Expr):
+        return False
+    return a * b.terms[0][1] == b * a.terms[0][1]
+
+
+def _impossible(x: Shape, target: list[Dim], reason: str) -> ContradictionError:
+    message = f"can't reshape {format_shape(x)} to {format_shape(tuple(target))}: {reason}"
+    return ContradictionError(Code.IMPOSSIBLE_RESHAPE, message, *x)
+
+
+def _is_a_size(x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
+    """Whether a computed element of the target is the dim itself, and no 0 or -1."""
+    size = target[axis]
+    if axis < len(x) and size == x[axis]:
+        return True
+    if holds_placeholder(size) or _may_be_minus_one(x, target, axis):
+        return False
+    if not copies or axis >= len(x) or equal(size, 0) is False:
+        return True
+    return _is_zero_only_if_empty(size, x)
+
+
+def _may_be_minus_one(x: Shape, target: list[Dim], axis: int) -> bool:
+    size = target[axis]
+    if bounds(size)[0] >= 0 or size in x or -1 in target or equal(size, -1) is False:
+        return False
+    if product(target) == product(x):
+        return False  # The input would have a negative number of elements.
+    there = supposing(x, (size, -1, -1))
+    return there is not None and not any(less(dim, 0) for dim in there)
+
+
+def _is_zero_only_if_empty(size: Dim, x: Shape) -> bool:
+    if size in x or exact_div(product(x), size) is not None:
+        return True
+    shared = common_factor(size)
+    factors = [*shared.terms[0][0], size // shared] if isinstance(shared, Expr) else [size]
+    cases = (supposing(x, (factor, 0, 0)) for factor in factors)
+    if all(there is None or any(less_equal(dim, 0) for dim in there) for there in cases):
+        return True
+    there = supposing([size], *((dim, 1, None) for dim in x))
+    return there is None or equal(there[0], 0) is False
+
+
+def _copying_fails(x: Shape, target: list[Dim], doubtful: list[int]) -> bool:
+    """Whether no tensor with elements gets through if any of these sizes is 0 and copies a dim.
+
+    So it is for `[h, w] -> [h // 2, 2, w // 2, 2]`, where copying gives too many elements.
+    """
+    if -1 in target or len(doubtful) > _MOST_ZEROS_TO_TRY:
+        return False
+    if any(bounds(target[axis])[0] < 0 or holds_placeholder(target[axis]) for axis in doubtful):
+        return False
+    for zeros in (c for n in range(len(doubtful)) for c in combinations(doubtful, n + 1)):
+        copied = [x[axis] if axis in zeros else size for axis, size in enumerate(target)]
+        given, wanted = list(x), []
+        for size in copied:
+            given.remove(size) if size in given else wanted.append(size)
+        cases = [(target[a], 0, 0) if a in zeros else (target[a], 1, None) for a in doubtful]
+        there = supposing([product(given), product(wanted)], *cases, *((d, 1, None) for d in x))
+        if there is not None and equal(*there) is not False:
+            return False
+    return True
+
+
+def _reshape_in_doubt(
+    op: Site, x: Shape, target: list[Dim], doubtful: list[int], copies: bool
+) -> Shape:
+    """For a target in which these elements may turn out to be 0 or -1."""
+    others = [size for axis, size in enumerate(target) if axis not in doubtful]
+    if len(doubtful) == 1 and all(bounds(size)[0] > 0 for size in others):
+        return _reshape(op, x, [-1 if axis in doubtful else d for axis, d in enumerate(target)])
+    dims = list(target)
+    unknown = []
+    for axis in doubtful:
+        size = target[axis]
+        if not holds_placeholder(size) and not _may_be_minus_one(x, target, axis):
+            dims[axis] = size + is_less(size, 1) * x[axis]
+        elif -1 in target and not copies:
+            dims[axis] = as_size(op, axis, size)
+        else:
+            unknown.append(axis)
+    because = [*(target[axis] for axis in unknown), *x]
+    for axis in unknown:
+        dims[axis] = op.unknown(axis, because)
+    if unknown and -1 not in dims:
+        return tuple(dims)
+    return _reshape(op, x, dims)

@@ -1,0 +1,96 @@
+"""Operators that pick elements by their values, so that most have a size that depends on data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphopt.ir import Array, Shape
+from graphopt.ops.elements import as_size
+from graphopt.ops.elementwise import has_nan, widened
+from graphopt.ops.fact import Fact
+from graphopt.ops.rules import Dims, Ints
+from graphopt.ops.site import Site
+from graphopt.ops.table import kernel, shape_rule
+from graphopt.symbolic import Dim, at_most, bounds, minimum, product
+
+
+@shape_rule("NonZero")
+def non_zero(op: Site, x: Fact) -> Shape:
+    if x.shape is None:
+        return op.unknown(0, x.causes), op.data_dependent(1)
+    # For a scalar the spec gives no row, and ONNX Runtime one.
+    rows = len(x.shape) or op.unknown(0, (), hi=1, reason="differs between runtimes")
+    filled = op.node.inputs[0].produced_by("ConstantOfShape")
+    if filled and (value := filled.attributes.get("value")) and value.numpy().all():
+        return rows, product(x.shape)  # How exporters wrote a range before Range existed.
+    return rows, op.data_dependent(1, hi=product(x.shape))
+
+
+@kernel("NonZero")
+def non_zero_value(op: Site, x: Array) -> Array | None:
+    return np.array(np.nonzero(x)) if x.ndim and x.dtype != object else None
+
+
+@shape_rule("Compress")
+def compress(op: Site, x: Shape, condition: Fact) -> Shape:
+    dims, axis = _along_axis(op, x)
+    most = dims[axis] if not condition.shape else minimum(dims[axis], product(condition.shape))
+    flags = op.elements(1) if condition.constant is not None else None
+    if flags is not None and isinstance(most, int):
+        dims[axis] = sum(flags.reshape(-1)[:most])
+    else:
+        dims[axis] = op.data_dependent(axis, hi=most)
+    return tuple(dims)
+
+
+@kernel("Compress", symbolic=True)
+def compress_value(op: Site, x: Array, condition: Ints) -> Array:
+    axis = op.attr("axis")
+    return np.compress(condition[: x.size if axis is None else x.shape[axis]], x, axis)
+
+
+def _along_axis(op: Site, x: Shape) -> tuple[list[Dim], int]:
+    """Without an axis, these operators work on the flattened input."""
+    axis = op.attr("axis")
+    return ([product(x)], 0) if axis is None else (list(x), op.axis(axis, len(x)))
+
+
+@shape_rule("Unique")
+def unique(op: Site, x: Shape) -> list[Shape]:
+    dims, axis = _along_axis(op, x)
+    size = dims[axis]
+    first = next((index for index, value in enumerate(op.node.outputs) if value.name), 0)
+    least = 1 if bounds(product(x))[0] > 0 else 0
+    dims[axis] = count = op.data_dependent(0 if first else axis, output=first, lo=least, hi=size)
+    return [tuple(dims), (count,), (size,), (count,)]
+
+
+@kernel("Unique")
+def unique_value(op: Site, x: Array) -> list[Array] | None:
+    axis = op.attr("axis")
+    if x.dtype.kind not in "fiub" or not x.size or has_nan(x):
+        return None
+    _, firsts, inverse, counts = np.unique(x, True, True, True, axis)
+    order = np.arange(len(firsts)) if op.attr("sorted", 1) else np.argsort(firsts)
+    firsts = firsts[order]
+    return [np.take(x, firsts, axis), firsts, np.argsort(order)[inverse.ravel()], counts[order]]
+
+
+@shape_rule("TopK")
+def top_k(op: Site, x: Shape, k: Dims) -> list[Shape]:
+    axis = op.axis(op.attr("axis", -1), len(x))
+    op.require(len(k) == 1, "k has {} elements, but needs 1", len(k))
+    count = as_size(op, axis, k[0])
+    op.require(at_most(count, x[axis]), "k is {}, but the axis has only {}", count, x[axis])
+    return [(*x[:axis], count, *x[axis + 1 :])] * 2
+
+
+@kernel("TopK")
+def top_k_value(op: Site, x: Array, k: Ints) -> list[Array] | None:
+    if has_nan(x) or not op.attr("sorted", 1):
+        return None
+    axis, keys = op.attr("axis", -1), widened(x)
+    if op.attr("largest", 1):
+        keys = -keys if keys.dtype.kind == "f" else ~keys
+    order = np.argsort(keys, axis, kind="stable").take(np.arange(k[0]), axis)
+    return [np.take_along_axis(x, order, axis), order]
