@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench fuzz-files
 
 setup: $(READY)
 
@@ -24,6 +24,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz-files: $(READY)
+	$(BIN)/python -m tests.io.fuzzing 100000
 
 # For example: make bench BENCH_ARGS='optimize --models minilm --runs 5'
 BENCH_DIR ?= $(HOME)/.cache/graphopt-bench

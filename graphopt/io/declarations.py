@@ -53,9 +53,7 @@ class Declarations:
         for port, value in zip(graph.ports, graph.outputs, strict=True):
             yield self._interface(value.name, port.info, value)
 
-    def inner(
-        self, graph: Graph, source: GraphProto | FunctionProto | None, listed: Mapping[str, Tensor]
-    ) -> Iterator[bytes]:
+    def inner(self, graph: Graph, source: GraphProto | FunctionProto | None) -> Iterator[bytes]:
         """The `value_info`: what the source had, in its order, and then what is new."""
         ports = zip(graph.outputs, graph.ports, strict=True)
         interface = {value: port.info for value, port in ports}
@@ -75,11 +73,11 @@ class Declarations:
                 else:
                     yield _declare(value.name, info, self._inferred(value))
         for value in values:
-            if value in interface or value.name in listed:
+            if value in interface or value.producer is None:
                 continue
             if value.info is not None:
                 yield _declare(value.name, value.info, self._inferred(value))
-            elif value.producer is not None and (inferred := self._inferred(value)):
+            elif inferred := self._inferred(value):
                 yield _declare(value.name, None, inferred)
 
     def _surviving(

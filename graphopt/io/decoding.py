@@ -10,7 +10,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, Valu
 from graphopt.findings import Code, FileError, Finding
 from graphopt.io import limits
 from graphopt.io.ordering import listing, sort_nodes
-from graphopt.io.storage import Storage
+from graphopt.io.storage import DAMAGED, Storage
 from graphopt.ir import ABSENT, Function, Graph, Model, Node, Port, Reference, Tensor, Value
 from graphopt.ir.graph import NO_ATTRIBUTES
 
@@ -30,6 +30,7 @@ ATTRIBUTE_FIELDS: Mapping[int, str] = {
     AttributeProto.SPARSE_TENSORS: "sparse_tensors",
     AttributeProto.TYPE_PROTOS: "type_protos",
 }
+_SHARED_BYTES = 128
 _INT, _INTS, _TENSOR = AttributeProto.INT, AttributeProto.INTS, AttributeProto.TENSOR
 
 
@@ -51,10 +52,7 @@ def require_text(names: Iterable[str | bytes]) -> None:
     """Protobuf hands out a string that isn't UTF-8 as bytes."""
     for name in names:
         if type(name) is not str:
-            raise FileError(
-                f"the name {name[:60]!r} isn't UTF-8 text, as ONNX requires; "
-                "the model is damaged, so download or export it again"
-            )
+            raise FileError(f"the name {name[:60]!r} isn't UTF-8 text, as ONNX requires; {DAMAGED}")
 
 
 class _Scope:
@@ -91,6 +89,7 @@ class Decoder:
             for f in model.functions
         }
         self.findings: list[Finding] = []
+        self.constants: dict[bytes, Tensor] = {}
         self.gradients: list[Node] = []
         self.quantized: list[Graph] = []  # Those with quantization annotations.
 
@@ -152,7 +151,7 @@ class Decoder:
 
     def _output(self, name: str, scope: _Scope) -> Value:
         if not name:
-            raise FileError("a graph output has no name; the model is damaged, so export it again")
+            raise FileError(f"a graph output has no name; {DAMAGED}")
         return scope.find(name)
 
     def _nodes(self, protos: Iterable[NodeProto], scope: _Scope) -> None:
@@ -253,12 +252,22 @@ class Decoder:
             elif kind == _INT:
                 attributes[name] = proto.i
             elif kind == _TENSOR:
-                attributes[name] = self.storage.tensor(proto.t)
+                attributes[name] = self._constant(proto)
             elif kind == _INTS:
                 attributes[name] = tuple(proto.ints[:])
             else:
                 attributes[name] = self._attribute(proto, scope)
         return attributes
+
+    def _constant(self, proto: AttributeProto) -> Tensor:
+        """Exporters repeat a few small constants thousands of times, so equal ones are shared."""
+        encoded = proto.SerializeToString()
+        tensor = self.constants.get(encoded)
+        if tensor is None:
+            tensor = self.storage.tensor(proto.t)
+            if len(encoded) <= _SHARED_BYTES:
+                self.constants[encoded] = tensor
+        return tensor
 
     def _attribute(self, proto: AttributeProto, scope: _Scope) -> Any:
         field = attribute_field(proto)
@@ -269,6 +278,8 @@ class Decoder:
             case "t":
                 return self.storage.tensor(content)
             case "g":
+                if not proto.HasField("g"):
+                    raise FileError(f"the attribute '{proto.name}' lacks its graph; {DAMAGED}")
                 return self._graph(content, scope)
             case "sparse_tensor":
                 return self.storage.sparse(content)

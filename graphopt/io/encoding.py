@@ -27,7 +27,7 @@ from graphopt.io.decoding import (
     lists_constants,
     read_opsets,
 )
-from graphopt.io.mentions import Mention, follow_quantization, follow_sharding
+from graphopt.io.mentions import Quantization, follow_sharding
 from graphopt.io.placement import Placement
 from graphopt.io.stored import StoredModel, storage_of
 from graphopt.io.tensors import SparseTensor
@@ -52,11 +52,12 @@ class Encoder:
         self.placement = placement
         self.declarations = Declarations(annotations)
         self.lists_constants = False
-        self.mentions: Mapping[Graph, Mapping[str, Mention]] = {}
+        self.quantization = Quantization([])
 
     def model(self, model: Model) -> Pieces:
         self.lists_constants = lists_constants(model.ir_version)
-        self.mentions = model.mentions if isinstance(model, StoredModel) else {}
+        if isinstance(model, StoredModel):
+            self.quantization = model.quantization
         shell = wire.without(model.source, ["graph", "functions", "training_info"])
         if shell.ir_version != model.ir_version:
             shell.ir_version = model.ir_version
@@ -79,7 +80,7 @@ class Encoder:
             rebuilt = ["node", "initializer", "sparse_initializer", "input", "output", "value_info"]
             shell = wire.without(graph.source, rebuilt)
         if shell.quantization_annotation:
-            annotations, restored = follow_quantization(graph, self.mentions.get(graph, {}))
+            annotations, restored = self.quantization.follow(graph)
             shell.ClearField("quantization_annotation")
             shell.quantization_annotation.extend(annotations)
             data += restored.items()
@@ -95,7 +96,7 @@ class Encoder:
             sparse_initializer=[place.sparse(t, n) for n, t in data if isinstance(t, SparseTensor)],
             input=declare.inputs(graph, listed),
             output=declare.outputs(graph),
-            value_info=declare.inner(graph, graph.source, listed),
+            value_info=declare.inner(graph, graph.source),
         )
 
     def node(self, node: Node) -> Pieces | bytes:
@@ -133,7 +134,7 @@ class Encoder:
             shell,
             node=map(self.node, body),
             attribute_proto=self._refill(source.attribute_proto, function.defaults),
-            value_info=self.declarations.inner(body, source, {}),
+            value_info=self.declarations.inner(body, source),
         )
 
     def _training(self, info: TrainingInfoProto, model: Model) -> Pieces:

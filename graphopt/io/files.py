@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
@@ -82,14 +82,16 @@ class SourceFile:
         """Have the kernel copy to a descriptor. Returns how far it got, which may be 0."""
         sent = 0
         with self._opened() as file:
-            while sent < length and hasattr(os, "copy_file_range"):
-                try:
-                    count = os.copy_file_range(file.fileno(), target, length - sent, offset + sent)
-                except OSError:
-                    break  # Often only unsupported. A real fault recurs when the caller writes.
-                if not count:
-                    break
-                sent += count
+            source = file.fileno()
+            copiers: tuple[Callable[[int, int], int], ...] = (
+                lambda start, count: os.copy_file_range(source, target, count, start),
+                lambda start, count: os.sendfile(target, source, start, count),
+            )
+            # Each may be unsupported here. A real fault recurs when the caller writes the rest.
+            for copy in copiers:
+                with suppress(OSError, AttributeError):
+                    while sent < length and (count := copy(offset + sent, length - sent)):
+                        sent += count
         return sent
 
     def require_unchanged(self) -> None:

@@ -68,5 +68,5 @@ def _parse(file: SourceFile, head: bytes, large: int) -> tuple[ModelProto, dict[
             needed = f" of at least {error.needed:,}" if error.needed else ""
             fault = f"is cut short, at {file.size:,} bytes{needed}; {AGAIN}"
         else:
-            fault = f"begins like an ONNX model, but is damaged; {AGAIN}"
+            fault = f"is damaged, or holds something other than a model; {AGAIN}"
         raise FileError(f"{file.path} {fault}") from error

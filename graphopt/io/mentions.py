@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto, TensorAnnotation, TrainingInfoProto
 
-from graphopt.ir import ABSENT, Graph, Node, Tensor, Value
+from graphopt.ir import ABSENT, Graph, Listener, Node, Tensor, Value
 
 
 def protect_trained(graph: Graph, training: Sequence[TrainingInfoProto]) -> None:
@@ -53,60 +52,62 @@ def _protect(values: Iterable[Value]) -> None:
                 node.pinned = True
 
 
-class Mention(NamedTuple):
-    """A value that a quantization annotation names, as it was when the model was read."""
+class Quantization(Listener):
+    """Keeps track of the values that the graphs' quantization annotations name."""
 
-    value: Value
-    uses: tuple[tuple[Node, int], ...]
-    data: Tensor | None
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        self.named: dict[tuple[Graph, str], Value] = {}
+        for graph in graphs:
+            names = set()
+            for annotation in _annotations(graph):
+                names.add(annotation.tensor_name)
+                names.update(entry.value for entry in annotation.quant_parameter_tensor_names)
+            self.named.update(((graph, v.name), v) for v in graph.values() if v.name in names)
+        self.data = {value: value.constant for value in self.named.values()}
+        self.heirs: dict[Value, Value | None] = dict.fromkeys(self.data)
+
+    def input_changed(self, node: Node, index: int, old: Value) -> None:
+        new = node.inputs[index]
+        if old in self.heirs and not old.uses and new is not ABSENT:
+            self.heirs[old], self.heirs[new] = new, None
+
+    def follow(self, graph: Graph) -> tuple[list[TensorAnnotation], dict[str, Tensor]]:
+        """The annotations under today's names, and the parameters that passes took for unused."""
+        alive = set(graph.values())
+        taken = {value.name for value in alive}
+
+        def current(name: str) -> str | None:
+            value = self.named.get((graph, name))
+            if value is None:
+                return name
+            while value is not None and value not in alive:
+                value = self.heirs[value]
+            return value.name if value is not None else name if name in taken else None
+
+        annotations: list[TensorAnnotation] = []
+        restored: dict[str, Tensor] = {}
+        described = {annotation.tensor_name for annotation in _annotations(graph)}
+        for original in _annotations(graph):
+            name = current(original.tensor_name)
+            annotation = TensorAnnotation()
+            annotation.CopyFrom(original)
+            if name != original.tensor_name:
+                if name is None or name in described:
+                    continue
+                annotation.tensor_name = name
+                described.add(name)
+            for entry in annotation.quant_parameter_tensor_names:
+                if (parameter := current(entry.value)) is None:
+                    if (data := self.data[self.named[graph, entry.value]]) is not None:
+                        restored[entry.value] = data
+                elif parameter != entry.value:
+                    entry.value = parameter
+            annotations.append(annotation)
+        return annotations, restored
 
 
-def find_mentions(graph: Graph) -> dict[str, Mention]:
-    assert graph.source is not None
-    names = set()
-    for annotation in graph.source.quantization_annotation:
-        names.add(annotation.tensor_name)
-        names.update(entry.value for entry in annotation.quant_parameter_tensor_names)
-    mentioned = (value for value in graph.values() if value.name in names)
-    return {value.name: Mention(value, tuple(value.uses), value.constant) for value in mentioned}
-
-
-def follow_quantization(
-    graph: Graph, mentions: Mapping[str, Mention]
-) -> tuple[list[TensorAnnotation], dict[str, Tensor]]:
-    """The annotations under today's names, and the parameters that passes took for unused."""
-    assert graph.source is not None
-    alive = {value: value.name for value in graph.values()}
-    taken = set(alive.values())
-
-    def current(name: str) -> str | None:
-        if name not in mentions:
-            return name
-        value, uses, _ = mentions[name]
-        heirs = (node.inputs[i] for node, i in uses if node.live and i < len(node.inputs))
-        found = (alive[v] for v in (value, *heirs) if v in alive)
-        return next(found, name if name in taken else None)
-
-    annotations: list[TensorAnnotation] = []
-    restored: dict[str, Tensor] = {}
-    described = {annotation.tensor_name for annotation in graph.source.quantization_annotation}
-    for original in graph.source.quantization_annotation:
-        name = current(original.tensor_name)
-        annotation = TensorAnnotation()
-        annotation.CopyFrom(original)
-        if name != original.tensor_name:
-            if name is None or name in described:
-                continue
-            annotation.tensor_name = name
-            described.add(name)
-        for entry in annotation.quant_parameter_tensor_names:
-            parameter = current(entry.value)
-            if parameter is None and (data := mentions[entry.value].data) is not None:
-                restored[entry.value] = data
-            elif parameter is not None and parameter != entry.value:
-                entry.value = parameter
-        annotations.append(annotation)
-    return annotations, restored
+def _annotations(graph: Graph) -> Sequence[TensorAnnotation]:
+    return () if graph.source is None else graph.source.quantization_annotation
 
 
 def follow_sharding(proto: NodeProto, node: Node, origin: NodeProto) -> None:

@@ -77,7 +77,9 @@ def _decode(proto: ModelProto, storage: Storage) -> StoredModel:
         limits.check_functions(model)
     model.findings = decoder.findings
 
-    model.mentions = {graph: mentions.find_mentions(graph) for graph in decoder.quantized}
+    model.quantization = mentions.Quantization(decoder.quantized)
+    if decoder.quantized:
+        model.graph.listeners.append(model.quantization)
     mentions.protect_differentiated(decoder.gradients)
     if proto.training_info:
         mentions.protect_trained(model.graph, proto.training_info)

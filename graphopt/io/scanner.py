@@ -35,6 +35,7 @@ _ROUTES = {
     "sparse": {1: "tensor", 2: "tensor"},
 }
 _SINGULAR = {"model": (7,), "attribute": (5, 6, 22), "sparse": (1, 2)}
+_LISTS = (7, 8, 9)  # An attribute's floats, ints and strings.
 _DATA_FIELDS = {
     field.number: field.name
     for field in TensorProto.DESCRIPTOR.fields
@@ -98,8 +99,11 @@ class _Scanner:
         parts: _Parts = []
         seen = set()
         copied = start
-        for tag, head, content, stop in self.fields(start, end, outermost=not depth):
+        least = 0 if singular else self.large
+        for tag, head, content, stop in self.fields(start, end, least, outermost=not depth):
             field = tag >> 3
+            if kind == "attribute" and field in _LISTS:
+                break  # Such as a tree ensemble's, with a field for each number.
             if field in singular:
                 if field in seen:
                     raise _Unusual  # Protobuf merges the two, and may join their data.
@@ -157,9 +161,9 @@ class _Scanner:
         return count
 
     def fields(
-        self, start: int, end: int, *, outermost: bool = False
+        self, start: int, end: int, least: int = 0, *, outermost: bool = False
     ) -> Iterator[tuple[int, int, int, int]]:
-        """Each field's tag, and where the field starts, its content starts, and it ends."""
+        """The fields with at least so much content: the tag, the start, the content's, the end."""
         size = self.file.size
         while start < end:
             window, base = self.window, self.base
@@ -175,7 +179,10 @@ class _Scanner:
                 if kind == wire.DELIMITED:
                     length, at = window[at], at + 1
                     if length > 0x7F:
-                        length, at = wire.read_varint(window, at - 1)
+                        if window[at] > 0x7F:
+                            length, at = wire.read_varint(window, at - 1)
+                        else:  # The size of most nodes, so worth saving the call.
+                            length, at = length & 0x7F | window[at] << 7, at + 1
                     content = base + at
                     stop = content + length
                 elif kind == wire.VARINT:
@@ -194,7 +201,8 @@ class _Scanner:
             # Parsers differ on how much padding a tag or a length may have.
             if content - start > 4 and content - start > len(wire.header(tag >> 3, stop - content)):
                 raise _Unusual
-            yield tag, start, content, stop
+            if stop - content >= least:
+                yield tag, start, content, stop
             start = stop
 
 

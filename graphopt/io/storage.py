@@ -15,6 +15,7 @@ from graphopt.io.files import SourceFile
 from graphopt.io.tensors import FileTensor, MissingTensor, PackedTensor, Region, SparseTensor
 from graphopt.ir import ArrayTensor, DType, ProtoTensor, Tensor
 
+DAMAGED = "the model is damaged, so download or export it again"
 MAX_RANK = 64  # NumPy's own limit.
 _MAX_ELEMENTS = 2**58
 _STUB_BYTES = 32
@@ -122,4 +123,4 @@ def _wrong_length(proto: TensorProto, dtype: DType, needed: str, found: int) -> 
 
 def _damaged(proto: TensorProto, fault: str) -> FileError:
     subject = f"the tensor '{proto.name}'" if proto.name else "a tensor"
-    return FileError(f"{subject} {fault}; the model is damaged, so download or export it again")
+    return FileError(f"{subject} {fault}; {DAMAGED}")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from graphopt.findings import FileError
-from graphopt.io.mentions import Mention
+from graphopt.io.mentions import Quantization
 from graphopt.io.storage import Storage
-from graphopt.ir import Graph, Model
+from graphopt.ir import Model
 
 
 class StoredModel(Model):
-    __slots__ = ("mentions", "storage")
+    __slots__ = ("quantization", "storage")
     storage: Storage
-    mentions: dict[Graph, dict[str, Mention]]
+    quantization: Quantization
 
 
 def storage_of(model: Model) -> Storage:

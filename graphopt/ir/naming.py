@@ -65,8 +65,8 @@ class _Namer:
     def name(self, graph: Graph, outer: frozenset[str]) -> None:
         values = list(graph.values())
         holders: dict[str, Value] = {}
-        # Of two values with one name, the interface keeps it, or else the earlier.
-        for value in (*graph.inputs, *graph.outputs, *values):
+        # Of two values with one name, the interface keeps it, or a mutable one, or the earlier.
+        for value in (*graph.inputs, *graph.outputs, *(v for v in values if v.mutable), *values):
             if holders.get(value.name) is value or value is ABSENT:
                 continue
             if not value.name or value.name in holders or value.name in outer:
