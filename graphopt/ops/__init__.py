@@ -2,12 +2,18 @@
 
 from graphopt.ops import (  # noqa: F401
     activations,
+    attention,
     casting,
     classical,
+    containers,
+    contributed,
     convolution,
+    einsum,
     elementwise,
+    fused_attention,
     indexing,
     layout,
+    losses,
     normalization,
     pooling,
     products,
@@ -15,6 +21,7 @@ from graphopt.ops import (  # noqa: F401
     randomness,
     recurrent,
     reductions,
+    regions,
     reshaping,
     resizing,
     selection,
@@ -22,6 +29,7 @@ from graphopt.ops import (  # noqa: F401
     slicing,
     sources,
     spectral,
+    text,
 )
 from graphopt.ops.costs import multiply_adds
 from graphopt.ops.effects import effect_of, is_pure, is_removable, protect_state

@@ -10,8 +10,8 @@ from graphopt.ops.rules import Dims
 from graphopt.ops.site import Site
 from graphopt.ops.sliding import Window, channels_first, channels_last, windows_of
 from graphopt.ops.table import Result, is_a, shape_rule
-from graphopt.symbolic import Dim, at_most, bounds, ceil_div, maximum, minimum
-from graphopt.symbolic.expr import arguments
+from graphopt.symbolic import INT64_MAX, INT64_MIN, Dim, at_most, bounds, ceil_div, maximum, minimum
+from graphopt.symbolic.expr import linear_terms
 from graphopt.symbolic.operations import Op
 
 _MAX_LOOK_BACK = 4
@@ -83,15 +83,39 @@ def _steps(op: Site, axis: int, size: Dim, window: Window, filled: bool) -> Dim:
     if op.attr("ceil_mode"):
         # In any opset, the runtime drops a last window that starts in the padding.
         return ceil_div(minimum(slack + stride, size + window.before), stride)
-    least = max(bounds(size)[0], int(filled))
-    if stride == 1 or bounds(window.slack(least))[0] >= 0:
+    least = window.slack(max(bounds(size)[0], int(filled)))
+    if stride == 1 or bounds(least)[0] >= 0:
         return slack // stride + 1
     # It also rounds toward zero, so a window that overhangs by less than a stride still counts.
-    always = bounds(window.slack(least))[0] > -stride
-    overhanging = 1 if always else maximum(0, minimum(1, slack + stride))
+    counts = 1 if bounds(least)[0] > -stride else minimum(1, _excess(slack, -stride))
     # Going inside the maximum that an earlier pool left keeps the expression flat.
-    fitting = (window.slack(part) // stride + 1 for part in arguments(size, Op.MAX))
-    return maximum(overhanging, *fitting)
+    fitting = [window.slack(part) // stride + 1 for part in _alternatives(size)]
+    return maximum(0, counts, *[steps for steps in fitting if bounds(steps)[1] > 1])
+
+
+def _alternatives(dim: Dim) -> list[Dim]:
+    """The expressions of which this one is the maximum."""
+    for atom, scale in linear_terms(dim, Op.MAX):
+        if scale > 0:
+            return [dim + scale * (argument - atom) for argument in atom.args]
+    return [dim]
+
+
+def _excess(dim: Dim, limit: int) -> Dim:
+    """A plainer expression that is positive exactly where `dim` is above the limit."""
+    lo, hi = bounds(dim)
+    if lo > limit or hi <= limit:
+        return INT64_MAX if lo > limit else INT64_MIN
+    match linear_terms(dim, Op.MAX, Op.MIN, Op.FLOOR_DIV):
+        case [(atom, scale)] if scale > 0 and isinstance(rest := dim - scale * atom, int):
+            limit = (limit - rest) // scale
+            if atom.op is not Op.FLOOR_DIV:
+                extremum = maximum if atom.op is Op.MAX else minimum
+                return extremum(*[_excess(argument, limit) for argument in atom.args])
+            if isinstance(divisor := atom.args[1], int):
+                return _excess(atom.args[0], (limit + 1) * divisor - 1)
+            return atom - limit
+    return dim - limit
 
 
 def _follows_convolution(value: Value) -> bool:

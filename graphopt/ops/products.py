@@ -7,7 +7,7 @@ import numpy as np
 from graphopt.ir import Array, DType, Shape
 from graphopt.ops.costs import per_output
 from graphopt.ops.fact import Fact
-from graphopt.ops.operands import expect_broadcast, expect_size, positive
+from graphopt.ops.operands import expect, expect_broadcast, expect_size, positive
 from graphopt.ops.site import Site
 from graphopt.ops.table import cost_rule, kernel, like, shape_rule
 from graphopt.symbolic import Dim, product
@@ -24,6 +24,7 @@ def matmul(op: Site, a: Shape, b: Shape) -> Shape:
     return (*op.broadcast(a[:-2], b[:-2]), *a[-2:-1], b[-1])
 
 
+@cost_rule("GroupedMatMul")
 @cost_rule("MatMul", "MatMulInteger", "QLinearMatMul", "com.microsoft::MatMulInteger16")
 @cost_rule("com.microsoft::MatMulIntegerToFloat", "com.microsoft::DynamicQuantizeMatMul")
 @cost_rule("com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4", "com.microsoft::GemmFastGelu")
@@ -97,6 +98,16 @@ def qgemm(op: Site, a: Shape, a_scale: Fact, a_zero: Fact, b: Shape) -> Shape:
     return _gemm(op, a, b, bias=6)
 
 
+@shape_rule("GroupedMatMul")
+def grouped_matmul(op: Site, x: Shape, weights: Shape, groups: Shape) -> Shape:
+    op.rank(x, "the input", 2, 2)
+    op.rank(weights, "the stack of weights", 3, 3)
+    expect(op, 2, "group_indices", x[0], None)
+    rows, columns = matmul(op, x, _as_multiplied(op, weights[1:], "B"))
+    expect(op, 3, "the bias", weights[0], columns)
+    return (rows, groups[1], columns)
+
+
 @shape_rule("Det")
 def det(op: Site, x: Shape) -> Shape:
     return inverse(op, x)[:-2]
@@ -128,9 +139,11 @@ def sums_like_the_runtime(array: Array) -> bool:
 
 
 def _gemm(op: Site, a: Shape, b: Shape, bias: int) -> Shape:
-    op.rank(a, "A", 1, 2)  # ONNX Runtime takes a vector as one row.
+    if op.node.domain or op.node.opset < 29:
+        op.rank(a, "A", 1, 2)
+        a = (1, *a)[-2:]  # ONNX Runtime takes a vector as one row.
     op.rank(b, "B", 2, 2)
-    y = matmul(op, _as_multiplied(op, (1, *a)[-2:], "A"), _as_multiplied(op, b, "B"))
+    y = matmul(op, _as_multiplied(op, a, "A"), _as_multiplied(op, b, "B"))
     expect_broadcast(op, bias, "the bias", y)
     return y
 

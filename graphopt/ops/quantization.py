@@ -6,10 +6,18 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Shape
 from graphopt.ops.fact import Fact
-from graphopt.ops.operands import expect, invalid, named_dtype, positive, shape_of
+from graphopt.ops.operands import (
+    expect,
+    integers,
+    invalid,
+    named_dtype,
+    positive,
+    shape_of,
+    size_from,
+)
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, kernel, like, shape_rule
-from graphopt.symbolic import ceil_div
+from graphopt.symbolic import Dim, ceil_div
 
 
 def _zero_point_dtype(op: Site) -> DType:
@@ -72,6 +80,27 @@ def dynamic_quantize_linear(op: Site, x: Fact) -> list[Result]:
     return [x.shape, (), ()]
 
 
+@shape_rule("Pack", dtype=named_dtype("output_type", DType.UINT8))
+def pack(op: Site, x: Shape) -> Shape:
+    axis = op.axis(op.attr("axis", -1), len(x))
+    word = 32 if op.attr("output_type") == DType.UINT32 else 8
+    return (*x[:axis], _words(op, x[axis], word), *x[axis + 1 :])
+
+
+@shape_rule("Unpack", dtype=DType.UINT8)
+def unpack(op: Site, x: Shape) -> Shape:
+    axis = op.axis(op.attr("axis", -1), len(x))
+    count = size_from(op, 1, "count", axis)
+    if word := op.facts[0].dtype.bits:
+        op.same(x[axis], _words(op, count, word), "the words given and those that count needs")
+    return (*x[:axis], count, *x[axis + 1 :])
+
+
+@shape_rule("DequantizePacked", dtype=named_dtype("output_dtype", DType.FLOAT))
+def dequantize_packed(op: Site) -> Shape:
+    return integers(op, "shape", len(op.required("shape")), 0)
+
+
 @shape_rule("com.microsoft::GatherBlockQuantized", dtype=like(2))
 def gather_block_quantized(op: Site, data: Shape, indices: Shape) -> Shape:
     axis = op.axis(op.attr("gather_axis", 0), len(data))
@@ -106,6 +135,17 @@ def qlinear_concat(op: Site, scale: Fact, zero: Fact, first: Shape, *rest: Shape
         for index, dim in enumerate(part):
             y[index] = y[index] + dim if index == axis else op.same(y[index], dim, "other dims")
     return tuple(y)
+
+
+def _words(op: Site, codes: Dim, word: int) -> Dim:
+    """How many words of that many bits it takes to pack the codes."""
+    if op.attr("bits") is not None:
+        return ceil_div(codes * positive(op, "bits"), word)
+    group = positive(op, "group_size")
+    if group > 63:
+        raise invalid(f"a group of {group} codes doesn't fit 63 bits")
+    bits: int = (positive(op, "radix") ** group - 1).bit_length()
+    return ceil_div(ceil_div(codes, group) * bits, word)
 
 
 def _spread(op: Site, parameter: Array, x: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from graphopt.ir import DType, Node, Shape, Tensor, Value
 from graphopt.ops.operands import integers, named_dtype, positive
 from graphopt.ops.site import Site
-from graphopt.ops.table import Effect, Result, like, shape_rule
+from graphopt.ops.table import Effect, Result, entries, like, shape_rule
 from graphopt.symbolic import ceil_div, product
 
 _MASK_BITS = 32
@@ -76,3 +76,7 @@ def bitmask_dropout(op: Site, x: Shape) -> list[Result]:
 @shape_rule("ai.graphcore::ShapedDropout", effect=Effect.RANDOM)
 def shaped_dropout(op: Site, x: Shape) -> Shape:
     return x
+
+
+# Text generation owns a subgraph, so nothing is known of its shapes.
+entries(["com.microsoft::Sampling"])[0].effect = Effect.RANDOM

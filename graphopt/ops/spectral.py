@@ -78,6 +78,8 @@ def window_value(op: Site, size: Ints) -> Array | None:
     if period < 1 or op.results[0].dtype is not DType.FLOAT:
         return None
     a0, a1, a2 = _COSINE_TERMS[op.node.op_type]
+    if op.node.op_type == "HammingWindow" and op.node.opset >= 29:
+        a0, a1 = op.attr("alpha", 0.54), op.attr("beta", 0.46)
     angles = np.arange(size[0]) * (2 * np.pi / period)
     return np.asarray(a0 - a1 * np.cos(angles) + a2 * np.cos(2 * angles))
 

@@ -1,0 +1,50 @@
+"""Operators on strings."""
+
+from __future__ import annotations
+
+from graphopt.ir import DType, Shape
+from graphopt.ops.operands import invalid
+from graphopt.ops.site import Site
+from graphopt.ops.table import Result, shape_rule
+from graphopt.symbolic import INT64_MAX, maximum
+
+
+@shape_rule("StringConcat")
+def string_concat(op: Site, a: Shape, b: Shape) -> Shape:
+    return op.broadcast(a, b)
+
+
+@shape_rule("RegexFullMatch")
+def regex_full_match(op: Site, x: Shape) -> Shape:
+    return x
+
+
+@shape_rule("StringSplit")
+def string_split(op: Site, x: Shape) -> list[Result]:
+    splits = op.attr("maxsplit", -1)
+    most = splits + 1 if 0 <= splits < INT64_MAX else INT64_MAX
+    return [(*x, op.data_dependent(len(x), hi=most)), x]
+
+
+@shape_rule("StringNormalizer")
+def string_normalizer(op: Site, x: Shape) -> Shape:
+    op.rank(x, "the input", 1, 2)
+    most = maximum(x[-1], 1)  # One empty string stands for none.
+    if not op.attr("stopwords"):
+        return (*x[:-1], most)
+    return (*x[:-1], op.data_dependent(len(x) - 1, lo=1, hi=most))
+
+
+@shape_rule("TfIdfVectorizer")
+def tf_idf_vectorizer(op: Site, x: Shape) -> Shape:
+    op.rank(x, "the input", 0, 2)
+    indexes = op.required("ngram_indexes")
+    if not indexes or min(indexes) < 0:
+        raise invalid("ngram_indexes can be neither empty nor negative")
+    return (*x[:-1], max(indexes) + 1)
+
+
+@shape_rule("com.microsoft::Tokenizer", dtype=DType.STRING)
+def tokenizer(op: Site, x: Shape) -> Shape:
+    op.rank(x, "the input", 1, 2)
+    return (*x, op.data_dependent(len(x)))
