@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from onnx import GraphProto, ModelProto
+
 from graphopt.findings import FileError
+from graphopt.io import wire
 from graphopt.io.mentions import Quantization
 from graphopt.io.storage import Storage
 from graphopt.ir import Model
@@ -28,5 +31,17 @@ def require_weights(model: Model) -> None:
 def stored_size(model: Model) -> int:
     """The bytes that the model took when it was read, with its external data."""
     storage = storage_of(model)
-    size = model.source.ByteSize() if storage.file is None else storage.file.size
+    size = _encoded_size(model.source) if storage.file is None else storage.file.size
     return size + sum(stamp.size for stamp in {f.stamp for f in storage.external.files.values()})
+
+
+def _encoded_size(model: ModelProto) -> int:
+    """A weight at a time, since `ByteSize` encodes the message, and so fails past 2 GB."""
+
+    def as_field(field: int, size: int) -> int:
+        return len(wire.header(field, size)) + size
+
+    graph = wire.without(model.graph, ["initializer"]).ByteSize()
+    for tensor in model.graph.initializer:
+        graph += as_field(GraphProto.INITIALIZER_FIELD_NUMBER, tensor.ByteSize())
+    return wire.without(model, ["graph"]).ByteSize() + as_field(model.GRAPH_FIELD_NUMBER, graph)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import AttributeProto, helper, numpy_helper
 
@@ -43,6 +44,7 @@ def test_an_untouched_model_keeps_its_bytes(tmp_path):
     assert write_model(model, out) == stored_size(model) == source.stat().st_size
     assert onnx.load(out) == to_proto(model) == everything(3 * WIDTH)
     assert to_proto(read_model(everything())) == everything()
+    assert stored_size(read_model(everything())) == everything().ByteSize()
     write_model(read_model(save(weighted(), source)), out)
     assert out.read_bytes() == source.read_bytes()
 
@@ -158,6 +160,25 @@ def test_ir_version_3_lists_each_initializer_as_an_input():
     model.ir_version = 8
     onnx.checker.check_model(to_proto(model), full_check=True)
     assert declared(to_proto(model).graph.input) == ["x: float32[1]"]
+
+
+def test_ir_version_3_subgraphs_may_gain_initializers():
+    text = """g (float[1] x, int64 n, bool k) => (float[1] y) {
+        y = Loop(n, k, x) <body = b (int64 i, bool go, float[1] v) => (bool on, float[1] r) {
+            on = Identity(go)
+            r = If(go) <then_branch = t () => (float[1] p) { p = Add(v, x) },
+                        else_branch = e () => (float[1] q) { q = Neg(v) }>
+        }>
+    }"""
+    model = read_model(parse(text, '<ir_version: 3, opset_import: ["" : 8]>'))
+    for index, name in enumerate("rp"):
+        data = ArrayTensor(np.full(1, 10, np.float32))
+        new = value(model, name).graph.add_initializer(Value(f"for_{name}"), data)
+        value(model, "p").producer.set_input(index, new)
+    proto = to_proto(model)
+    onnx.checker.check_model(proto)
+    feeds = {"x": np.ones(1, np.float32), "n": np.array(2), "k": np.array(True)}
+    assert onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds) == [20]
 
 
 def test_changed_opsets_and_functions():
