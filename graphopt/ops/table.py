@@ -6,10 +6,11 @@ An operator's key is its type, after 'domain::' unless the domain is ai.onnx.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from graphopt.ir import Array, DType, Node, Shape, Type
+from graphopt.ops.communication import Collective
 from graphopt.ops.fact import Fact
 from graphopt.ops.families import Family
 from graphopt.ops.rules import Rule
@@ -38,16 +39,30 @@ class Effect(enum.Flag):
     UNKNOWN = enum.auto()
 
 
+class Reads(NamedTuple):
+    """The inputs that one output depends on: on their values, or on their shapes alone."""
+
+    values: Sequence[int]
+    shapes: Sequence[int] = ()
+
+
+Aliases: TypeAlias = Callable[[Node], Iterable[tuple[int, int]]]
+"""Gives each (output, input) that may share memory. The node need not have all of them."""
+
+
 class Operator:
     """All that is known of an operator."""
 
     __slots__ = (
+        "aliases",
+        "collective",
         "cost",
         "dtypes",
         "effect",
         "family",
         "kernel",
         "key",
+        "reads",
         "shape_rule",
         "symbolic_kernel",
         "writes",
@@ -57,7 +72,11 @@ class Operator:
         self.key = key
         self.family: type[Family] = Family
         self.effect: Effect | Callable[[Node], Effect] = Effect.PURE
-        self.writes: tuple[int, ...] = ()  # The inputs that it overwrites.
+        # The inputs that it overwrites.
+        self.writes: tuple[int, ...] | Callable[[Node], Iterable[int]] = ()
+        self.aliases: Aliases | None = None
+        self.reads: Callable[[Node, int], Reads] | None = None  # By default, every input's value.
+        self.collective: Callable[[Node], Collective] | None = None
         self.shape_rule: Rule[Result | list[Result]] | None = None
         self.dtypes: Sequence[DTypeRule] = ()
         self.kernel: Rule[Array | list[Array] | None] | None = None
@@ -148,6 +167,17 @@ def cost_rule(*keys: str) -> Callable[[F], F]:
         rule = Rule(function)
         for operator in entries(keys):
             operator.cost = rule
+        return function
+
+    return register
+
+
+def reads_rule(*keys: str) -> Callable[[F], F]:
+    """Register what each output of these operators depends on, where that isn't every input."""
+
+    def register(function: F) -> F:
+        for operator in entries(keys):
+            operator.reads = function
         return function
 
     return register
