@@ -53,6 +53,18 @@ class Code(enum.StrEnum):
     NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
 
     # Replicas
+    NOT_EQUAL = "not-equal", "A variable that is expected to be equal on all replicas may differ."
+    STATE_DRIFT = "state-drift", "State that starts out equal on all replicas doesn't stay so."
+    COLLECTIVE_HANG = "collective-hang", "Only some members of a group may reach a collective."
+    COLLECTIVE_MISMATCH = "collective-mismatch", "The ranks' collectives don't match in order."
+    RANK_MISMATCH = "rank-mismatch", "The files of one sharded model aren't built alike."
+    REDUNDANT_COLLECTIVE = "redundant-collective", "A collective's input is equal already."
+    REPEATED_ADDEND = "repeated-addend", "A sum across replicas counts an equal addend N times."
+    SHARED_MASK = "shared-mask", "A seeded Dropout gives every replica the same mask."
+    CALLS_DISAGREE = "calls-disagree", "A function's argument is equal at only some of its calls."
+    SHARDS_UNKNOWN = "shards-unknown", "One file can't show which weights are shards."
+    ASSUMED_TO_DIFFER = "assumed-to-differ", "An unknown operator's results count as differing."
+    AMBIGUOUS_COLLECTIVE = "ambiguous-collective", "A collective leaves open what it does."
 
     # Verification
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."

@@ -201,6 +201,13 @@ def _sequence_map(engine: Engine, site: Site) -> list[Fact]:
     return [collected(fact) for fact in results]
 
 
+def _graphcore_call(engine: Engine, site: Site) -> list[Fact]:
+    body = _subgraph(site, "callee", len(site.facts), len(site.node.outputs))
+    engine.reach[body] = Reach.ALWAYS
+    results = engine.run_graph(body, [_passed(site, index) for index in range(len(site.facts))])
+    return results[: len(site.node.outputs)]
+
+
 def _unknown_owner(engine: Engine, site: Site) -> list[Fact]:
     """Nothing is known of how the node feeds its subgraphs, or of what it gives."""
     for graph in site.node.subgraphs:
@@ -214,6 +221,7 @@ _RULES: dict[str, Callable[[Engine, Site], list[Fact]]] = {
     "Loop": _loop,
     "Scan": _scan,
     "SequenceMap": _sequence_map,
+    "ai.graphcore::Call": _graphcore_call,
 }
 
 

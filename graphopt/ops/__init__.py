@@ -5,9 +5,11 @@ from graphopt.ops import (  # noqa: F401
     attention,
     casting,
     classical,
+    collectives,
     containers,
     contributed,
     convolution,
+    dataflow,
     einsum,
     elementwise,
     fused_attention,
@@ -25,11 +27,14 @@ from graphopt.ops import (  # noqa: F401
     reshaping,
     resizing,
     selection,
+    sharded,
     size_arithmetic,
     slicing,
     sources,
     spectral,
     text,
+    training,
+    writers,
 )
 from graphopt.ops.costs import multiply_adds
 from graphopt.ops.effects import effect_of, is_pure, is_removable, protect_state

@@ -18,7 +18,9 @@ T = TypeVar("T")
 Describe: TypeAlias = Callable[[Node], Collective]
 
 
-def collective(*keys: str, shapes: Callable[..., Any] | None = None) -> Callable[[Describe], Describe]:
+def collective(
+    *keys: str, shapes: Callable[..., Any] | None = None
+) -> Callable[[Describe], Describe]:
     """Register what these operators exchange. Their shapes follow, unless `shapes` is the rule."""
 
     def register(describe: Describe) -> Describe:

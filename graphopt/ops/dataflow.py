@@ -14,6 +14,7 @@ for _operator in entries(_VIEWS):
     _operator.aliases = lambda node: [(0, 0)]
 entries(["SequenceInsert"])[0].aliases = lambda node: [(0, 0), (0, 1)]
 entries(["SequenceConstruct"])[0].aliases = lambda node: [(0, i) for i in range(len(node.inputs))]
+entries(["ai.graphcore::Call"])  # Known, and as pure as the graph that it holds.
 
 
 @reads_rule("Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike")

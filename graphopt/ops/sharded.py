@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import cast
 
 from graphopt.ir import Node, Shape, TensorType
 from graphopt.ops.collectives import attribute, collective, invalid, unchanged
@@ -34,7 +35,9 @@ def _local_shape(op: Site, x: Shape) -> Result:
         parts = _parts(node, "input", index)
         if fact.shape is not None and any(part > 1 for part in parts):
             if len(parts) != len(fact.shape):
-                raise invalid(f"the shard spec of input {index} doesn't have {len(fact.shape)} axes")
+                raise invalid(
+                    f"the shard spec of input {index} doesn't have {len(fact.shape)} axes"
+                )
             shape = tuple(dim * part for dim, part in zip(fact.shape, parts, strict=True))
             wholes[index] = Fact(TensorType(fact.dtype, shape))
     plain = Node(name, node.inputs, (), node.attributes, opset=_PLAIN_OPSET)
@@ -46,7 +49,7 @@ def _local_shape(op: Site, x: Shape) -> Result:
     parts = _parts(node, "output", 0)
     if type(whole) is not tuple or len(whole) != len(parts):
         return None
-    return tuple(dim // part for dim, part in zip(whole, parts, strict=True))
+    return tuple(dim // part for dim, part in zip(cast(Shape, whole), parts, strict=True))
 
 
 @collective(*(f"com.microsoft::Distributed{name}" for name in _PLAIN), shapes=_local_shape)

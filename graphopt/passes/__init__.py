@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, I001
 from graphopt.passes import inlining
+from graphopt.passes import collectives
 from graphopt.passes import dead_code
 from graphopt.passes import constants
 from graphopt.passes import duplicates

@@ -9,12 +9,13 @@ import numpy as np
 
 from graphopt.inference import Inference
 from graphopt.ir import DType, Graph, Node, Value
-from graphopt.pipeline import PASSES, Rewriter, Stage, Unit, analysis, editable_graphs, graph_pass
+from graphopt.pipeline import Rewriter, Stage, Unit, analysis, editable_graphs, graph_pass
 from graphopt.replica import ReplicaOptions, Replicas, analyze_replicas
 
 if TYPE_CHECKING:
     from graphopt.replica.exchanges import Exchange
 
+_KEEP_NAMES = ("inline-functions", "simplify-collectives", "remove-dead-code")
 _SCALABLE = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16, DType.INT32, DType.INT64)
 
 
@@ -52,8 +53,8 @@ def simplify_collectives(unit: Unit) -> None:
 def _is_declared(unit: Unit) -> bool:
     options = unit.option(ReplicaOptions)
     # Folding and merging give a declared name to data that came from other weights.
-    as_named = all(PASSES[c.pass_name].stage is Stage.PREPARE for c in unit.journal.changes)
-    return bool(options.equal or options.replicas) and as_named
+    as_named = all(change.pass_name in _KEEP_NAMES for change in unit.journal.changes)
+    return as_named if options.equal else options.replicas is not None
 
 
 def _localize(exchange: Exchange, node: Node, edit: Rewriter) -> list[Value | None] | None:
@@ -73,7 +74,9 @@ def _local_result(exchange: Exchange, size: int | None, x: Value, edit: Rewriter
     if collective.kind == "all_gather":
         if size is None or collective.size not in (None, size) or collective.axis is None:
             return None
-        stated = exchange.node.key != "com.microsoft::AllGather" or "axis" in exchange.node.attributes
+        stated = (
+            exchange.node.key != "com.microsoft::AllGather" or "axis" in exchange.node.attributes
+        )
         fits = stated and (collective.axis >= 0 or edit.opset >= 11)
         return edit.add("Concat", *[x] * size, axis=collective.axis) if fits else None
     if collective.kind == "broadcast" or collective.reduction in ("min", "max", "local"):

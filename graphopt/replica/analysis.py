@@ -87,7 +87,9 @@ class Analysis:
             names = explanations.listing(differing)
             lines = [f"Outputs equal on {replicas}: {share}. May differ: {names}."]
         if self.drifts and program.count != 1:
-            lines.append(f"State that drifts: {explanations.listing([v.name for v in self.drifts])}.")
+            lines.append(
+                f"State that drifts: {explanations.listing([v.name for v in self.drifts])}."
+            )
         return lines
 
     def _run(self, *, strict: bool) -> tuple[Sweep, dict[Value, Drift]]:

@@ -16,7 +16,7 @@ _TRACED = 20  # Tracing a chain takes a walk through the model, so later finding
 _REARRANGEMENTS = ("Identity", "Reshape", "Transpose", "Cast", "Flatten", "Squeeze", "Unsqueeze")
 
 _CURES = {
-    "input": "if every replica gets the same {0}, say --equal {0}; otherwise reduce across replicas",
+    "input": "if every replica gets the same {0}, say --equal {0}; or else add an AllReduce",
     "dim": "if that dim is the same on every replica, name it with --equal",
     "random": "give the node a seed, or broadcast its result",
     "unknown": "declare the operator in an --ops file",
@@ -29,7 +29,7 @@ def unmet_expectations(sweep: Sweep, expected: Mapping[Value, str]) -> Iterator[
     for number, (value, name, fact) in enumerate(unmet):
         message, hint = f"{name} {verdict(fact)}", _cure(fact)
         if (node := fact.partial_sum) is not None:
-            message += f": the partial sums of {label(node)} are never reduced"
+            message += f": the partial sums of {node.label} are never reduced"
         finding = _at(Code.NOT_EQUAL, "error", node or value.producer, message, hint)
         yield _traced(finding._replace(variable=name), fact, number)
 
@@ -98,7 +98,9 @@ def shared_masks(sweep: Sweep) -> Iterator[Finding]:
         seeds = {twin.attributes["seed"] for twin in sweep.program.twins(node)}
         if "Dropout" in node.op_type and data is not EQUAL and len(seeds) == 1:
             message = "has one seed for all replicas, so all drop the same places of different data"
-            yield _at(Code.SHARED_MASK, "note", node, message, "give each rank its own seed, or none")
+            yield _at(
+                Code.SHARED_MASK, "note", node, message, "give each rank its own seed, or none"
+            )
 
 
 def disagreeing_calls(sweep: Sweep) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class Equality:
         self.cause = cause
         self.origin: Equality | None = cause and (cause.origin or cause)  # The chain's first link.
         # The product of two shards on the chain, whose results nothing has added up.
-        self.partial_sum: Node | None = cause and cause.partial_sum
+        self.partial_sum: Node | None = None if cause is None else cause.partial_sum
 
     def __repr__(self) -> str:
         return str(self.to_json())
@@ -55,7 +55,9 @@ class Equality:
 
     def regrouped(self, blocks: Partition, variable: Value, reason: str) -> Equality:
         """A fact with other blocks, which this one is the cause of."""
-        return EQUAL if blocks == ONE_BLOCK else Equality(blocks, variable, reason, self.source, self)
+        return (
+            EQUAL if blocks == ONE_BLOCK else Equality(blocks, variable, reason, self.source, self)
+        )
 
     def chain(self) -> list[Equality]:
         """The links from the source of the difference to this one."""

@@ -115,7 +115,7 @@ class Exchange:
                 return rank
             root = self._roots[rank % len(self._roots)]
             # Whether a root counts within the group or among all ranks isn't documented.
-            doubt = group if root is not None and len(set(labels[r] for r in group)) > 1 else None
+            doubt = group if root is not None and len({labels[r] for r in group}) > 1 else None
             return numbers[group], group.index(rank) if kind in _BY_POSITION else None, doubt
 
         return partition.by_key(key(*each) for each in enumerate(self.groups))

@@ -46,7 +46,8 @@ class Memory:
     def define(self, value: Value, fact: Equality) -> None:
         self.facts[value] = fact
         if (cell := self.cells.get(value)) is not None:
-            self.set(cell, fact)
+            if cell is value:
+                self.set(cell, fact)
             self._born[value] = self.now
 
     def write(self, value: Value, fact: Equality) -> None:
@@ -86,7 +87,7 @@ class Memory:
         history = self._history.get(self.cells.get(value, ABSENT))
         if history is None or value not in self._born:
             return self.read(value)
-        first = bisect_right(history, self._born[value] - 1, key=itemgetter(0))
+        first = max(bisect_right(history, self._born[value], key=itemgetter(0)) - 1, 0)
         return meet_all(fact for _, fact in history[first:])
 
     def at(self, value: Value, tick: int) -> Equality:

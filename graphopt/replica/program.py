@@ -27,7 +27,10 @@ class Training:
         initial = names | {value.name: value for value in self.initialization.values()}
         self.updates, self.resets = (
             [(new[b.value], names[b.key]) for b in bindings if b.value in new and b.key in names]
-            for bindings, new in ((info.update_binding, names), (info.initialization_binding, initial))
+            for bindings, new in (
+                (info.update_binding, names),
+                (info.initialization_binding, initial),
+            )
         )
         for _, bound in self.updates + self.resets:
             bound.mutable = True
@@ -133,7 +136,8 @@ class Program:
 
     def _count(self, stated: int | None) -> int | None:
         """The number of replicas, if the user or the files say."""
-        files, claims = len(self.ranks), {}
+        files = len(self.ranks)
+        claims: dict[int, str] = {}
         for node, exchange in self.collectives.items():
             if exchange.world:
                 claims.setdefault(exchange.world, f"{node.op_type} {node.label}")

@@ -37,7 +37,9 @@ class Seeds:
             return []
         shards = set(self.shards)
         facts = (self.facts | self.overrides).items()
-        return [v for v, fact in facts if fact is not EQUAL and (v not in shards or v in self.declared)]
+        return [
+            v for v, fact in facts if fact is not EQUAL and (v not in shards or v in self.declared)
+        ]
 
     def _start(self, value: Value) -> Equality:
         declaration, in_files = self.declared.get(value), self._in_files(value)
@@ -46,7 +48,9 @@ class Seeds:
         elif not declaration.equal:
             fact = _declared_different(value)
         elif declaration.exact and in_files is not EQUAL:
-            raise UsageError(f"--equal {value.name} contradicts the rank files, in which it differs")
+            raise UsageError(
+                f"--equal {value.name} contradicts the rank files, in which it differs"
+            )
         else:
             fact = EQUAL
         return meet(in_files, fact)

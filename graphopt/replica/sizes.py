@@ -23,7 +23,8 @@ class Sizes:
 
     def begin_step(self, starts: Mapping[Value, Equality]) -> None:
         """One dim name means one size, so a dim is as equal as any input that has it."""
-        self.dims = dims = {}
+        dims = self.dims
+        dims.clear()
         for value in self.program.graph.inputs:
             for dim in self.program.inferred(value)[0].shape or ():
                 if isinstance(dim, Symbol):
@@ -45,7 +46,9 @@ class Sizes:
         if len(known) < len(shapes):
             return content
         if axis is not None:
-            known = [(shape[axis],) if -len(shape) <= axis < len(shape) else shape for shape in known]
+            known = [
+                (shape[axis],) if -len(shape) <= axis < len(shape) else shape for shape in known
+            ]
         fact = self._of_symbols(value, known[0])
         if fact is None:
             return content

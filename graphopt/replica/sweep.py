@@ -152,7 +152,9 @@ class Sweep:
             return arises(SINGLETONS, value, f"is drawn by {name}, which has no seed", "random")
         self.seeded[node] = inputs[0] if inputs else EQUAL
         # The generator moves on each time that the node runs.
-        return meet(fact, self.control.then(value, f"is drawn by {name}, a varying number of times"))
+        return meet(
+            fact, self.control.then(value, f"is drawn by {name}, a varying number of times")
+        )
 
 
 def _splits_sum(node: Node, inputs: list[Equality]) -> bool:
@@ -173,7 +175,9 @@ def _is_weight(value: Value) -> bool:
 def _differentiated(program: Program, node: Node) -> list[Value]:
     """All values between a Gradient's independent variables and its `y`, which it names."""
     names = node.attributes
-    given = {name for key in ("xs", "zs") if isinstance(names.get(key), tuple) for name in names[key]}
+    given = {
+        name for key in ("xs", "zs") if isinstance(names.get(key), tuple) for name in names[key]
+    }
     found = [value for value in program.values() if value.name == names.get("y")] or [Value("y")]
     seen = set(found)
     for value in found:
