@@ -47,6 +47,7 @@ class Code(enum.StrEnum):
     IMPOSSIBLE_RESHAPE = "impossible-reshape", "A Reshape changes the number of elements."
     INVALID_NODE = "invalid-node", "A node's attributes, inputs or outputs break its signature."
     UNKNOWN_OPERATOR = "unknown-operator", "graphopt has no rule for an operator."
+    ONLY_EMPTY = "only-empty", "A node can run only on tensors that have no elements."
     STALE_SHAPE = "stale-shape", "A declared type or shape contradicts the inferred one."
 
     # Passes

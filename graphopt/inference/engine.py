@@ -7,11 +7,12 @@ nothing recurses along edges, and recomputation stops at an unchanged result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from graphopt.findings import GraphoptError, InternalError
 from graphopt.inference import control
-from graphopt.inference.control import Reach
+from graphopt.inference.subgraphs import Reach
 from graphopt.inference.symbols import Symbols
 from graphopt.ir import (
     ABSENT,
@@ -22,6 +23,7 @@ from graphopt.ir import (
     Model,
     Node,
     TensorType,
+    Type,
     Value,
     Worklist,
     instantiate,
@@ -42,6 +44,8 @@ from graphopt.ops.fact import NO_INPUT
 from graphopt.ops.signatures import check_attributes
 from graphopt.symbolic import Condition, symbols_of
 
+Amendment: TypeAlias = Callable[[Fact], Fact]
+
 
 class Inference(Listener):
     """Listens to the model until `close` is called.
@@ -58,11 +62,14 @@ class Inference(Listener):
         self.conditions: dict[Node, list[Condition]] = {}  # What each node demands.
         self.reach: dict[Graph, Reach] = {}  # Whether a subgraph runs when its owner does.
         self.bodies: dict[Node, Graph] = {}  # A function's body for each call of it.
+        self.unpinned: dict[Value, Type] = {}  # The model's outputs, before any pins.
         self.evaluations = 0
         self._facts: dict[Value, Fact] = {ABSENT: NO_INPUT}
         self._calls: dict[Graph, Node] = {}
         self._versions: dict[Value, int] = {}
-        self._assumptions: dict[Value, Callable[[Fact], Fact]] = {}
+        self._assumptions: dict[Value, Amendment] = {}
+        # In each graph, the nodes that can't run, each with the node in or at it that fails.
+        self._doomed: dict[Graph, dict[Node, Node]] = {}
         self._root = Worklist(model.graph)
         self._worklists = {model.graph: self._root}
         # Owners that are queued only because something inside them was edited.
@@ -82,8 +89,10 @@ class Inference(Listener):
             until, graph = value.producer, value.graph
             while graph.owner is not None:
                 until, graph = graph.owner, graph.owner.graph
-            if until is not None:
-                self._run(self._root, until if graph is self.model.graph else None)
+            if graph is not self.model.graph:
+                self.settle()
+            elif until is not None:
+                self._run(self._root, until)
         return self._facts.get(value) or self._first_sight(value)
 
     def version(self, value: Value) -> int:
@@ -113,6 +122,39 @@ class Inference(Listener):
     def settle(self) -> None:
         self._run(self._root, None)
 
+    def nodes(self, graph: Graph | None = None) -> Iterator[Node]:
+        """All nodes, those of function bodies too, each after everything that it depends on."""
+        self.settle()
+        for node in graph or self.model.graph:
+            if node.subgraphs or node.function:
+                for inner in self.inner_graphs(node):
+                    yield from self.nodes(inner)
+            yield node
+
+    def variables(self, graph: Graph | None = None) -> Iterator[Value]:
+        """All variables, in the same order."""
+        self.settle()
+        graph = graph or self.model.graph
+        yield from graph.inputs
+        yield from (value for value in graph.initializers if not value.is_input)
+        for node in graph:
+            if node.subgraphs or node.function:
+                for inner in self.inner_graphs(node):
+                    yield from self.variables(inner)
+            for value in node.outputs:
+                if value is not ABSENT:
+                    yield value
+
+    def reach_of(self, graph: Graph) -> Reach:
+        """Whether the graph runs when the model does."""
+        found = Reach.ALWAYS
+        while (around := self.node_around(graph)) is not None:
+            reach = self.reach.get(graph, Reach.MAYBE)
+            if reach is Reach.NEVER:
+                return reach
+            found, graph = found if reach is Reach.ALWAYS else reach, around.graph
+        return found
+
     # Changing the sources
 
     def pin_dim(self, name: str, size: int | None) -> None:
@@ -128,18 +170,24 @@ class Inference(Listener):
         else:
             self._start_over()  # Any node that met the symbol may have asked for it.
 
-    def assume(self, value: Value, amend: Callable[[Fact], Fact] | None) -> None:
+    def assume(self, value: Value, amend: Amendment | None) -> None:
         """Pass whatever is inferred for a variable through `amend`; None takes that back."""
         if amend is None:
             self._assumptions.pop(value, None)
         else:
             self._assumptions[value] = amend
-        if value.graph is self.model.graph and value.producer is None:
+        if value.producer is None:
             self.source_changed(value)
-        elif value.graph is self.model.graph and value.producer is not None:
-            self._edited(value.producer)
         else:
-            self._start_over()
+            self._edited(value.producer)
+            # With less or more assumed, a loop around it may have another fixpoint.
+            self._edited_inside.clear()
+
+    def assume_also(self, value: Value, amend: Amendment) -> Amendment | None:
+        """Amend what is assumed already. Returns that, with which `assume` takes this back."""
+        earlier = self._assumptions.get(value)
+        self.assume(value, amend if earlier is None else lambda fact: amend(earlier(fact)))
+        return earlier
 
     # Following edits
 
@@ -154,6 +202,8 @@ class Inference(Listener):
 
     def input_changed(self, node: Node, index: int, old: Value) -> None:
         before, after = self._facts.get(old), self._facts.get(node.inputs[index])
+        if node.function is not None and ABSENT in (old, node.inputs[index]):
+            self._forget(node)  # Its body was made for the inputs that it had.
         # Placeholders and missing values belong to a variable, not to its fact.
         if before and after and before.same_as(after) and not _may_be_missed(before):
             return
@@ -162,9 +212,10 @@ class Inference(Listener):
     def source_changed(self, value: Value) -> None:
         if value not in self._facts:
             return
-        if value.is_input and value.graph.owner is not None:
-            self._edited(value.graph.owner)
-        elif self._set(value, self._source_fact(value)) and value.graph.owner is not None:
+        around = self.node_around(value.graph)
+        if value.is_input and around is not None:
+            self._edited(around)
+        elif self._set(value, self._source_fact(value)) and around is not None:
             self._edited(value.graph.sink)
 
     # For the rules of operators that have subgraphs
@@ -197,15 +248,10 @@ class Inference(Listener):
         self._run(worklist, None)
         return [self._facts.get(value) or self._first_sight(value) for value in graph.outputs]
 
-    def fails(self, graph: Graph) -> bool:
-        """Whether running the graph is certain to fail."""
-        return bool(self.failures) and any(
-            node in self.failures
-            or any(
-                self.reach.get(g) is Reach.ALWAYS and self.fails(g) for g in self.inner_graphs(node)
-            )
-            for node in graph
-        )
+    def failure_in(self, graph: Graph) -> Node | None:
+        """The first node whose failure makes the graph certain to fail."""
+        doomed = self._doomed.get(graph)
+        return doomed[min(doomed, key=lambda node: node.position)] if doomed else None
 
     # Evaluation
 
@@ -218,8 +264,8 @@ class Inference(Listener):
             elif node in self._edited_inside:
                 # A loop's fixpoint still stands if the edits changed nothing that leaves the body.
                 self._edited_inside.discard(node)
-                inner = [self._worklists.get(graph) for graph in node.subgraphs]
-                if any([w is None or self._run(w, None) for w in inner]):  # noqa: C419
+                inner = [self._worklists.get(graph) for graph in self.inner_graphs(node)]
+                if not inner or any([w is None or self._run(w, None) for w in inner]):  # noqa: C419
                     self._evaluate(node)
             else:
                 self._evaluate(node)
@@ -248,8 +294,12 @@ class Inference(Listener):
                 ) from error
         if failure is not None:
             results = _failed(site)
-        if failure is not None or node in self.failures:
-            self._record_failure(node, failure)
+            control.infer_inside_failed(self, node)
+            self.failures[node] = failure
+        elif self.failures:
+            self.failures.pop(node, None)
+        if self._doomed or self.failures:
+            self._record_doom(node)
         if site.conditions and failure is None:
             self.conditions[node] = site.conditions
         elif self.conditions:
@@ -258,12 +308,18 @@ class Inference(Listener):
             if value is not ABSENT:
                 self._set(value, fact)
 
-    def _record_failure(self, node: Node, failure: ContradictionError | None) -> None:
-        if failure is None:
-            del self.failures[node]
-        else:
-            self.failures[node] = failure
-        self._worklists[node.graph].push(node.graph.sink)
+    def _record_doom(self, node: Node) -> None:
+        culprit = node if node in self.failures else None
+        for graph in self.inner_graphs(node):
+            if culprit is None and self.reach[graph] is Reach.ALWAYS:
+                culprit = self.failure_in(graph)
+        doomed = self._doomed.setdefault(node.graph, {})
+        if doomed.get(node) is not culprit:
+            if culprit is None:
+                del doomed[node]
+            else:
+                doomed[node] = culprit
+            self._worklists[node.graph].push(node.graph.sink)
 
     def _set(self, value: Value, fact: Fact) -> bool:
         """Record a fact, and if that is news, queue the nodes that depend on it."""
@@ -309,7 +365,7 @@ class Inference(Listener):
 
     def _edited(self, node: Node) -> None:
         self._queue(node)
-        while (owner := node.graph.owner) is not None:
+        while (owner := self.node_around(node.graph)) is not None:
             worklist = self._worklists.get(owner.graph)
             if worklist is not None and owner not in worklist:
                 worklist.push(owner)
@@ -317,18 +373,19 @@ class Inference(Listener):
             node = owner
 
     def _forget(self, node: Node) -> bool:
-        """Drop the records of a node and of all inside it. Returns whether one had failed."""
+        """Drop the records of a node and of all inside it. Returns whether it couldn't run."""
         self.conditions.pop(node, None)
+        self.failures.pop(node, None)
         self._edited_inside.discard(node)
-        failed = self.failures.pop(node, None) is not None
         if node.subgraphs or node.function:
             for graph in self.inner_graphs(node):
                 if self.node_around(graph) is node:
-                    self._worklists.pop(graph, None)
                     for inner in graph:
-                        failed |= self._forget(inner)
+                        self._forget(inner)
+                    for records in (self._worklists, self._doomed, self._calls, self.reach):
+                        records.pop(graph, None)
             self.bodies.pop(node, None)
-        return failed
+        return node.graph in self._doomed and self._doomed[node.graph].pop(node, None) is not None
 
     def _start_over(self) -> None:
         self._edited_inside.clear()

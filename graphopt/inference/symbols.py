@@ -35,6 +35,7 @@ class Symbols:
     def __init__(self, graph: Graph) -> None:
         self.origins: dict[str, Origin] = {}
         self.pinned: dict[str, int] = {}
+        self.limits: dict[str, tuple[int, Dim]] = {}  # Of generated symbols that are pinned.
         self._names: dict[Hashable, str] = {}
         self._given: dict[str, str] = {}  # The author's spelling of an input dim's name.
         self._missing: dict[str, frozenset[Need]] = {}
@@ -48,19 +49,36 @@ class Symbols:
         """The declared type of a model input, in which every dim has a name."""
         assert value.info is not None
         is_tensor = value.info.type.HasField("tensor_type")
-        causes = frozenset([Need(value, "shape")])
 
         def named(given: str, axis: int) -> Dim:
-            if given not in _ANONYMOUS:
-                name = self._names.get(given) or self._adopt(given)
-            elif is_tensor:
-                name = self._name((value, axis), f"{value.name}_dim{axis}")
-            else:
-                return self.dim(value, axis, causes, "is not declared", 0, INT64_MAX)
-            self.origins.setdefault(name, Origin("input", value, axis, causes, "is an input dim"))
-            return self.pinned[name] if name in self.pinned else symbol(name)
+            if is_tensor or given not in _ANONYMOUS:
+                return self.input_dim(value, axis, given)
+            causes = frozenset([Need(value, "shape")])
+            return self.dim(value, axis, causes, "is not declared", 0, INT64_MAX)
 
         return type_from_proto(value.info.type, named)
+
+    def input_dim(self, value: Value, axis: int, given: str = "") -> Dim:
+        """A dim of a model input. `given` is its name in the file."""
+        if given in _ANONYMOUS:
+            name = self._name((value, axis), f"{value.name}_dim{axis}")
+        else:
+            name = self._names.get(given) or self._adopt(given)
+        if name not in self.origins:
+            causes = frozenset([Need(value, "shape")])
+            self.origins[name] = Origin("input", value, axis, causes, "is an input dim")
+        return self.pinned[name] if name in self.pinned else symbol(name)
+
+    def authored(self, given: str) -> Symbol | None:
+        """The input dim that the file calls so, whether or not it is pinned."""
+        name = self._names.get(given)
+        return None if name is None else symbol(name)
+
+    def is_authored(self, dim: Expr) -> bool:
+        """Whether the text of a dim means something to a reader of the unchanged inputs."""
+        if isinstance(dim, Symbol):
+            return dim.opaque or dim.name in self._given
+        return all(s.opaque or self._spelled_as_given(s.name) for s in dim.symbols)
 
     def dim(
         self, value: Value, axis: int, causes: frozenset[Cause], reason: str, lo: int, hi: Dim
@@ -102,6 +120,10 @@ class Symbols:
         name = self._names.get(name, name)
         return name if name in self.origins else None
 
+    def names(self) -> list[str]:
+        """Every symbol, in its author's spelling."""
+        return [self._given.get(name, name) for name in self.origins]
+
     def missing(self, causes: Iterable[Cause]) -> frozenset[Need]:
         """The shapes and values behind these causes."""
         needs: set[Need] = set()
@@ -132,8 +154,13 @@ class Symbols:
             self.origins[name] = origin
             self._missing.clear()
         if name in self.pinned:
+            self.limits[name] = lo, hi
             return self.pinned[name]
         return lo if lo == hi else symbol(name, lo, hi, opaque=True)
+
+    def _spelled_as_given(self, name: str) -> bool:
+        given = self._given.get(name)
+        return given is not None and name in (given, f"({given})")
 
     def _reserve(self, given: str, axis: int) -> Dim:
         self._taken.add(given)

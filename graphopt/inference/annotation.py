@@ -1,0 +1,236 @@
+"""Preparing the inferred types for writing.
+
+ONNX Runtime lets two tensors share a buffer if their dims have the same names. So a name is
+written only where it stands for one size throughout a run.
+"""
+
+from __future__ import annotations
+
+from onnx import TensorShapeProto, TypeProto, ValueInfoProto
+
+from graphopt.inference.blocking import has_rule
+from graphopt.inference.claims import contradicts, declared_type, dim_contradicts, meaning_of
+from graphopt.inference.engine import Inference
+from graphopt.inference.subgraphs import Reach
+from graphopt.io import Annotations
+from graphopt.ir import (
+    Graph,
+    OptionalType,
+    SequenceType,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    map_tensors,
+    tensors_in,
+    write_type,
+)
+from graphopt.symbolic import Dim, Symbol, equal
+
+
+def annotate(inference: Inference, *, name_inputs: bool) -> Annotations:
+    """Bring the declarations of the interface up to date, and give the rest for the writer.
+
+    With `name_inputs`, anonymous input dims get their generated names, and pinned ones their
+    sizes. Without, the inputs stay as they are. Keep `inference` open until the model is written.
+    """
+    inference.settle()
+    root = inference.model.graph
+    annotator = _Annotator(inference, name_inputs)
+    restate_pinned_outputs(inference)
+    annotator.reserve_output_names()
+    for port, value in zip(root.ports, root.outputs, strict=True):
+        port.info = annotator.output(port.name, port.info, value)
+    for graph in root.graphs():
+        if graph is not root:
+            annotator.clean_interface(graph)
+    for value in root.inputs if name_inputs else ():
+        restate_input(inference, value, name_dims=True)
+    return Annotations(annotator.type_of, annotator.text)
+
+
+def restate_input(inference: Inference, value: Value, *, name_dims: bool) -> None:
+    """Declare the sizes and the rank that pins gave a model input."""
+    if value.info is None:
+        return
+    info = _copy(value.info)
+    stated, shape = _innermost(info.type, inference.fact(value).type)
+    if stated is None or shape is None:
+        return
+    if not stated.HasField("shape"):
+        stated.shape.SetInParent()
+        stated.shape.dim.extend(TensorShapeProto.Dimension() for _ in shape)
+    for declared, dim in zip(stated.shape.dim, shape, strict=True):
+        if isinstance(dim, int):
+            declared.dim_value = dim
+        elif name_dims and not dim.opaque:
+            declared.dim_param = inference.symbols.text(dim)
+    if info != value.info:
+        value.info = info
+
+
+def restate_pinned_outputs(inference: Inference) -> None:
+    """Declare the sizes of the outputs' dims that pins made static."""
+    graph = inference.model.graph
+    for port, value in zip(graph.ports, graph.outputs, strict=True):
+        if port.info is None or value not in inference.unpinned:
+            continue
+        info = _copy(port.info)
+        stated, shape = _innermost(info.type, inference.fact(value).type)
+        if stated is None or shape is None or len(stated.shape.dim) != len(shape):
+            continue
+        before = _innermost(info.type, inference.unpinned[value])[1] or ()
+        for axis, (declared, dim) in enumerate(zip(stated.shape.dim, shape, strict=True)):
+            if isinstance(dim, int) and before[axis : axis + 1] != (dim,):
+                declared.dim_value = dim
+        if info != port.info:
+            port.info = info
+
+
+class _Annotator:
+    def __init__(self, inference: Inference, name_inputs: bool) -> None:
+        self.inference = inference
+        self.name_inputs = name_inputs
+        self.reserved: set[str] = set()  # The author's names for sizes that we can't vouch for.
+        self.texts: dict[Dim, str] = {}
+
+    def type_of(self, value: Value) -> Type | None:
+        type_ = self.inference.fact(value).type
+        if value.info is None or all(tensor.dtype for tensor in tensors_in(type_)):
+            return type_
+        if self._is_last_word(value):
+            return None
+        declared = declared_type(value.info)
+        if isinstance(type_, TensorType) and isinstance(declared, TensorType):
+            return TensorType(declared.dtype, type_.shape)
+        return map_tensors(declared, lambda tensor: TensorType(tensor.dtype, None))
+
+    def text(self, dim: Dim) -> str:
+        if (text := self.texts.get(dim)) is None:
+            text = self.texts[dim] = self._text(dim)
+        return text
+
+    def reserve_output_names(self) -> None:
+        graph, symbols = self.inference.model.graph, self.inference.symbols
+        for port, value in zip(graph.ports, graph.outputs, strict=True):
+            type_ = port.info.type if port.info else TypeProto()
+            stated, shape = _innermost(type_, self.inference.fact(value).type)
+            for axis, declared in enumerate(stated.shape.dim if stated else ()):
+                name = declared.dim_param
+                proven = shape is not None and axis < len(shape) and name == symbols.text(shape[axis])
+                if name and not proven and meaning_of(self.inference, name) is None:
+                    self.reserved.add(name)
+
+    def output(self, name: str, old: ValueInfoProto | None, value: Value) -> ValueInfoProto | None:
+        inference, type_ = self.inference, self.inference.fact(value).type
+        info = ValueInfoProto(name=name) if old is None else _copy(old)
+        if info.type.WhichOneof("value") is None:
+            if not all(tensor.dtype for tensor in tensors_in(type_)):
+                return old
+            write_type(info.type, type_, self.text)
+            return info
+        stated, shape = _innermost(info.type, type_)
+        if stated is None:
+            return old
+        is_tensor = isinstance(type_, TensorType)
+        if isinstance(type_, TensorType) and type_.dtype:
+            stated.elem_type = type_.dtype
+        if shape is not None:
+            if len(stated.shape.dim) != len(shape):
+                stated.ClearField("shape")
+                stated.shape.dim.extend(TensorShapeProto.Dimension() for _ in shape)
+            stated.shape.SetInParent()
+            for declared, dim in zip(stated.shape.dim, shape, strict=True):
+                if _is_stated(declared) and not dim_contradicts(
+                    inference, declared, dim, Reach.ALWAYS
+                ):
+                    continue
+                declared.ClearField("value")
+                if isinstance(dim, int):
+                    declared.dim_value = dim
+                elif (is_tensor or not dim.opaque) and (text := self.text(dim)):
+                    declared.dim_param = text
+        return old if info == old else info
+
+    def clean_interface(self, graph: Graph) -> None:
+        """A runtime acts on what a subgraph declares, so nothing is added to that."""
+        reach = self.inference.reach_of(graph)
+        for value in graph.inputs:
+            value.info = self._cleaned(value.info, value, reach)
+        for port, value in zip(graph.ports, graph.outputs, strict=True):
+            port.info = self._cleaned(port.info, value, reach)
+
+    def _cleaned(
+        self, old: ValueInfoProto | None, value: Value, reach: Reach
+    ) -> ValueInfoProto | None:
+        if old is None:
+            return None
+        inference, info = self.inference, _copy(old)
+        stated, shape = _innermost(info.type, inference.fact(value).type)
+        if stated is None or not stated.HasField("shape"):
+            return old
+        if shape is not None and len(shape) != len(stated.shape.dim):
+            stated.ClearField("shape")
+        for axis, declared in enumerate(stated.shape.dim):
+            dim = None if shape is None else shape[axis]
+            meant = meaning_of(inference, declared.dim_param) if declared.dim_param else None
+            # The runtime would spread an unproven name to tensors that have the same one from us.
+            unproven = meant is not None and (dim is None or not equal(meant, dim))
+            if unproven or (dim is not None and dim_contradicts(inference, declared, dim, reach)):
+                declared.ClearField("value")
+        return old if info == old else info
+
+    def _text(self, dim: Dim) -> str:
+        symbols = self.inference.symbols
+        if isinstance(dim, int):
+            return str(dim)
+        if not self.name_inputs and not symbols.is_authored(dim):
+            return ""
+        if dim.opaque and any(map(self._varies, dim.symbols)):
+            return ""
+        text = symbols.text(dim)
+        # An input dim may be called "past + 1", and be another size than that.
+        owner = symbols.authored(text)
+        return "" if text in self.reserved or (owner is not None and owner is not dim) else text
+
+    def _varies(self, symbol: Symbol) -> bool:
+        """Whether the symbol arose in a loop's body, and so has a size for each trip."""
+        graph = self.inference.symbols.origins[symbol.name].value.graph
+        while (around := self.inference.node_around(graph)) is not None:
+            if around.key != "If" and around.function is None:
+                return True
+            graph = around.graph
+        return False
+
+    def _is_last_word(self, value: Value) -> bool:
+        """Whether the file alone knows this type, and is right about what goes into it."""
+        node, inference = value.producer, self.inference
+        if node is None or has_rule(node):
+            return False
+        return not any(
+            v.info and contradicts(inference, v.info.type, inference.fact(v).type, Reach.ALWAYS)
+            for v in node.inputs
+            if not v.is_input
+        )
+
+
+def _copy(info: ValueInfoProto) -> ValueInfoProto:
+    copy = ValueInfoProto()
+    copy.CopyFrom(info)
+    return copy
+
+
+def _is_stated(dim: TensorShapeProto.Dimension) -> bool:
+    return dim.dim_value >= 0 if dim.HasField("dim_value") else bool(dim.dim_param)
+
+
+def _innermost(proto: TypeProto, type_: Type) -> tuple[TypeProto.Tensor | None, Shape | None]:
+    """The tensor inside a declared type, and the inferred shape that goes with it."""
+    match proto.WhichOneof("value"), type_:
+        case "tensor_type", TensorType():
+            return proto.tensor_type, type_.shape
+        case "sequence_type", SequenceType() if type_.items != ():
+            return _innermost(proto.sequence_type.elem_type, type_.element)
+        case "optional_type", OptionalType():
+            return _innermost(proto.optional_type.elem_type, type_.element)
+    return None, None

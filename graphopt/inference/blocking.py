@@ -1,0 +1,141 @@
+"""The unknown shapes, grouped by cause, with what would make them known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphopt.inference.engine import Inference
+from graphopt.inference.roots import Roots, in_order
+from graphopt.ir import Node, Value
+from graphopt.ops import Need, operator_of
+from graphopt.ops.signatures import schema_of
+from graphopt.symbolic import Symbol
+
+_PATH_END = 3  # A path keeps this many variables at each end.
+
+
+class Blocked(NamedTuple):
+    """The shapes that are unknown for one reason."""
+
+    reason: str
+    origin: Value  # The first variable whose shape is unknown.
+    node: Node | None  # Its producer.
+    missing: tuple[Need, ...]
+    variables: tuple[Value, ...]  # Producers first, so `origin` leads.
+    hint: str
+    path: tuple[str, ...]  # From cause to effect. The middle of a long one is left out.
+
+
+def blocked_groups(inference: Inference) -> list[Blocked]:
+    """Largest first. A variable with several causes is in several. Errors are left to findings."""
+    roots = Roots(inference)
+    groups: dict[tuple[Value, ...], list[Need]] = {}
+    for root, variables in roots.blocked.items():
+        if not roots.is_error(root):
+            groups.setdefault(tuple(variables), []).append(root)
+    found = [_group(inference, in_order(needs), blocked) for blocked, needs in groups.items()]
+    return sorted(found, key=lambda group: (-len(group.variables), group.origin.name, group.reason))
+
+
+def _group(inference: Inference, needs: list[Need], variables: tuple[Value, ...]) -> Blocked:
+    origin = variables[0]
+    reasons, hints = zip(*(describe_root(inference, n, origin) for n in needs), strict=True)
+    path = [*(n.variable for n in needs[:1] if n.variable is not origin), *_path(variables)]
+    if len(path) > 2 * _PATH_END:
+        del path[_PATH_END:-_PATH_END]
+    return Blocked(
+        "; ".join(dict.fromkeys(reasons)),
+        origin,
+        origin.producer,
+        tuple(needs),
+        variables,
+        "; ".join(dict.fromkeys(hints)),
+        tuple(value.name for value in path),
+    )
+
+
+def _path(variables: Sequence[Value]) -> list[Value]:
+    """A chain of blocked variables from the first to the last."""
+    order = {value: index for index, value in enumerate(variables)}
+    path = [variables[-1]]
+    while (index := order[path[-1]]) > 0:
+        node = path[-1].producer
+        read = [*node.inputs, *(v for g in node.subgraphs for v in g.outputs)] if node else []
+        earlier = (order[value] for value in read if order.get(value, index) < index)
+        path.append(variables[min(earlier, default=0)])
+    return path[::-1]
+
+
+def has_rule(node: Node) -> bool:
+    """Whether anything is known of the operator: by a rule, a function or ONNX's schema."""
+    operator = operator_of(node)
+    if node.function is not None or (operator is not None and operator.shape_rule is not None):
+        return True
+    return schema_of(node) is not None
+
+
+def how_to_declare(node: Node) -> str:
+    return (
+        f'declare it as [operators."{node.key}"] in a TOML file given with --ops, '
+        "or accept the file's own shapes with --trust-declared"
+    )
+
+
+def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str, str]:
+    """Why this is missing, and what to do about it. `blocked` is a variable that lacks it."""
+    value, node = root.variable, root.variable.producer
+    name = value.name
+    around = inference.node_around(value.graph) if value.is_input else None
+    if root.what == "value":
+        if node is not None:
+            reason = f"the value of {name}, from {node.op_type}, is known only at run time"
+        elif around is not None:
+            reason = f"the value of {name} is passed in by {around.op_type} {around.label}"
+        elif value.is_input:
+            reason = f"the value of the input {name} is known only at run time"
+        else:
+            reason = f"the data of {name} is missing, or changes at run time"
+        return reason, f"supply it with --value {name}=..."
+    pin_shape = f"pin it with --shape {name}:..."
+    if node is not None and not has_rule(node):
+        return f"graphopt has no rule for {node.key}", how_to_declare(node)
+    symbols, causes = inference.symbols, inference.causes(value)
+    own = [c.name for c in causes if isinstance(c, Symbol)]
+    own = sorted(n for n in own if root in symbols.origins[n].causes)
+    if own:
+        where = f" of {node.op_type}" if node is not None else ""
+        reason = f"the size {own[0]}{where} {symbols.origins[own[0]].reason}"
+        return reason, f"pin it with {_dim_options(own)}"
+    if value.is_input and around is None:
+        if causes:
+            return f"the input {name} declares no shape", pin_shape
+        dims = _input_dims(inference, blocked, value)
+        reason = f"what {_maker(blocked)} gives depends on the size of {', '.join(dims)}"
+        return reason, f"pin it with {_dim_options(dims)}"
+    if around is not None:
+        return f"the rank of {name} isn't fixed by {around.op_type} {around.label}", pin_shape
+    return f"the rank of {name} can't be told from the inputs of {_maker(value)}", pin_shape
+
+
+def _maker(value: Value) -> str:
+    node = value.producer
+    return value.name if node is None else f"{node.op_type} {node.label}"
+
+
+def _dim_options(names: Sequence[str]) -> str:
+    return " ".join(f"--dim {name}=..." for name in names)
+
+
+def _input_dims(inference: Inference, blocked: Value, source: Value) -> list[str]:
+    """The dims of a model input on which a variable's unknown shape hangs."""
+    origins = inference.symbols.origins
+    waiting = [cause for cause in inference.causes(blocked) if isinstance(cause, Symbol)]
+    seen = set(waiting)
+    while waiting:
+        behind = {c for c in origins[waiting.pop().name].causes if isinstance(c, Symbol)} - seen
+        seen |= behind
+        waiting += behind
+    dims = [s for s in seen if not s.opaque and origins[s.name].value is source]
+    dims = dims or [d for d in inference.fact(source).shape or () if isinstance(d, Symbol)]
+    return sorted(map(inference.symbols.text, dims))

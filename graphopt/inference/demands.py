@@ -1,0 +1,141 @@
+"""What the graph demands of its input dims."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphopt.inference.engine import Inference
+from graphopt.inference.indices import Lookup, lookups
+from graphopt.inference.subgraphs import Reach
+from graphopt.ir import Node
+from graphopt.symbolic import (
+    Condition,
+    Dim,
+    Symbol,
+    at_most,
+    bounds,
+    broadcastable,
+    less_equal,
+    merge_conditions,
+    same,
+    substitute,
+    symbol,
+    symbols_of,
+)
+from graphopt.symbolic.conditions import AtMost, Broadcastable, Same
+
+
+class Constraint(NamedTuple):
+    """A condition on the input dims without which the model fails."""
+
+    text: str
+    condition: Condition
+    node: Node  # The first that demands it.
+    non_empty: bool = False  # Whether empty inputs may be exempt.
+
+
+def constraints(inference: Inference) -> list[Constraint]:
+    inference.settle()
+    demanded: dict[Condition, Node] = {}
+    if inference.conditions:
+        for node in inference.nodes():
+            conditions = inference.conditions.get(node)
+            if conditions and inference.reach_of(node.graph) is Reach.ALWAYS:
+                for condition in conditions:
+                    demanded.setdefault(condition, node)
+    unless_empty: dict[Condition, Node] = {}
+    for lookup in lookups(inference):
+        holds = at_most(lookup.needed, lookup.size)
+        if isinstance(holds, Condition) and inference.reach_of(lookup.node.graph) is Reach.ALWAYS:
+            if _binds(lookup, lookup.dims):
+                demanded.setdefault(holds, lookup.node)
+            elif _binds(lookup, _non_empty(lookup.dims)):
+                unless_empty.setdefault(holds, lookup.node)
+    found = {plain: Constraint(str(plain), plain, demanded[c]) for plain, c in _merged(demanded)}
+    # What holds only for non-empty inputs must not displace a weaker condition that always does.
+    for plain, given in _merged([*found, *unless_empty]) if unless_empty else ():
+        if plain not in found and given in unless_empty:
+            found[plain] = Constraint(str(plain), plain, unless_empty[given], non_empty=True)
+    return list(found.values())
+
+
+def overruns(inference: Inference) -> list[Lookup]:
+    """The lookups that go out of range whenever no input is empty."""
+    return [
+        lookup
+        for lookup in lookups(inference)
+        if less_equal(lookup.needed, lookup.size) is False
+        and all(bounds(dim)[0] > 0 for dim in _non_empty(lookup.dims))
+    ]
+
+
+def only_when_empty(inference: Inference) -> dict[Node, Condition]:
+    """The nodes with a condition that can hold only if one of their inputs has no elements."""
+    inference.settle()
+    verdicts: dict[Condition, bool] = {}
+    found: dict[Node, Condition] = {}
+    for node, conditions in inference.conditions.items():
+        for condition in conditions:
+            if condition not in verdicts:
+                verdicts[condition] = _fails_without_zeros(condition, condition.symbols)
+            if verdicts[condition]:
+                dims = [dim for value in node.inputs for dim in inference.fact(value).shape or ()]
+                emptying = [s for s in condition.symbols if any(_vanishes(d, s) for d in dims)]
+                if _fails_without_zeros(condition, emptying):
+                    found.setdefault(node, condition)
+    return found
+
+
+def _binds(lookup: Lookup, dims: Iterable[Dim]) -> bool:
+    """Whether the lookup's condition also holds wherever one of these dims is 0."""
+    excess = lookup.needed - lookup.size
+    return all(bounds(dim)[0] > 0 or less_equal(excess, dim) for dim in dims)
+
+
+def _non_empty(dims: Iterable[Dim], symbols: Iterable[Symbol] | None = None) -> list[Dim]:
+    """The dims, given that none of the symbols is 0."""
+    dims = list(dims)
+    if symbols is None:
+        symbols = [each for each in symbols_of(dims) if not each.opaque]
+    positive: dict[Symbol, Dim] = {
+        each: symbol(each.name, 1, each.hi, opaque=each.opaque)
+        for each in symbols
+        if each.lo == 0 and each.hi > 1
+    }
+    try:
+        return [substitute(dim, positive) for dim in dims]
+    except ZeroDivisionError:
+        return dims
+
+
+def _fails_without_zeros(condition: Condition, symbols: Iterable[Symbol]) -> bool:
+    test = {Same: same, AtMost: at_most, Broadcastable: broadcastable}.get(type(condition))
+    return test is not None and test(*_non_empty(condition.operands, symbols)) is False
+
+
+def _vanishes(dim: Dim, size: Symbol) -> bool:
+    try:
+        return size.lo == 0 and dim != 0 and substitute(dim, {size: 0}) == 0
+    except ZeroDivisionError:
+        return False
+
+
+def _merged(conditions: Iterable[Condition]) -> list[tuple[Condition, Condition]]:
+    """Merges those that share symbols, group by group, so that many inputs stay cheap."""
+    leaders: dict[Symbol, Symbol] = {}
+
+    def leader(member: Symbol) -> Symbol:
+        while (above := leaders.setdefault(member, member)) is not member:
+            leaders[member] = member = leaders[above]
+        return member
+
+    members = {condition: list(condition.symbols) for condition in conditions}
+    members = {c: found for c, found in members.items() if not any(s.opaque for s in found)}
+    for first, *others in members.values():
+        for other in others:
+            leaders[leader(other)] = leader(first)
+    groups: dict[Symbol, list[Condition]] = {}
+    for condition, found in members.items():
+        groups.setdefault(leader(found[0]), []).append(condition)
+    return [pair for group in groups.values() for pair in merge_conditions(group)]
