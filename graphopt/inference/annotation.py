@@ -117,7 +117,9 @@ class _Annotator:
             stated, shape = _innermost(type_, self.inference.fact(value).type)
             for axis, declared in enumerate(stated.shape.dim if stated else ()):
                 name = declared.dim_param
-                proven = shape is not None and axis < len(shape) and name == symbols.text(shape[axis])
+                proven = (
+                    shape is not None and axis < len(shape) and name == symbols.text(shape[axis])
+                )
                 if name and not proven and meaning_of(self.inference, name) is None:
                     self.reserved.add(name)
 

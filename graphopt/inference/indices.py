@@ -12,7 +12,17 @@ from graphopt.symbolic import Dim, Expr
 
 # Each element of input 0 is in the result, unless that is empty, and no others are.
 _REARRANGE = frozenset(
-    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Cast"}
+    {
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Expand",
+        "Tile",
+        "Cast",
+    }
 )
 _SELECT = frozenset({"Slice", "Split", "Gather", "GatherElements", "GatherND", "Pad"})
 _INDEX_TYPES = (DType.INT64, DType.INT32)

@@ -143,7 +143,8 @@ def _fixpoint(
     state = start
     if _loop_depth(body) > _EXACT_LOOP_DEPTH:
         state = [
-            root_fact(v, map_tensors(f.type, _unranked)) for v, f in zip(formals, start, strict=False)
+            root_fact(v, map_tensors(f.type, _unranked))
+            for v, f in zip(formals, start, strict=False)
         ]
     while True:
         results = engine.run_graph(body, [*before, *state, *after])

@@ -34,7 +34,8 @@ class Provenance:
         self._found: dict[Place, Source] = {}
 
     def source(self, value: Value, axis: int) -> Source:
-        place, through, passed = (value, axis), None, {}
+        place, through = (value, axis), None
+        passed: dict[Place, None] = {}
         while (found := self._found.get(place)) is None:
             before = None if place in passed else self._step(*place)
             if before is None:

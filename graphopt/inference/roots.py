@@ -28,7 +28,9 @@ class Roots:
         runs: dict[Graph, bool] = {}
         for value in inference.variables():
             fact = inference.fact(value)
-            if (roots := by_fact.get(key := (fact.type, fact.causes) if fact.dtype else fact)) is None:
+            if (
+                roots := by_fact.get(key := (fact.type, fact.causes) if fact.dtype else fact)
+            ) is None:
                 roots = by_fact[key] = list(self.behind(inference.missing(value)))
             if roots:
                 if value.graph not in runs:
