@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphopt.inference.control import has_rule
 from graphopt.inference.engine import Inference
 from graphopt.inference.roots import Roots, in_order
 from graphopt.ir import Node, Value
-from graphopt.ops import Need, operator_of
-from graphopt.ops.signatures import schema_of
+from graphopt.ops import Need
 from graphopt.symbolic import Symbol
 
 _PATH_END = 3  # A path keeps this many variables at each end.
@@ -65,14 +65,6 @@ def _path(variables: Sequence[Value]) -> list[Value]:
         earlier = (order[value] for value in read if order.get(value, index) < index)
         path.append(variables[min(earlier, default=0)])
     return path[::-1]
-
-
-def has_rule(node: Node) -> bool:
-    """Whether anything is known of the operator: by a rule, a function or ONNX's schema."""
-    operator = operator_of(node)
-    if node.function is not None or (operator is not None and operator.shape_rule is not None):
-        return True
-    return schema_of(node) is not None
 
 
 def how_to_declare(node: Node) -> str:

@@ -24,6 +24,13 @@ def infer_call(engine: Engine, site: Site) -> list[Fact]:
     return engine.run_graph(body, given)[: len(node.outputs)]
 
 
+def infer_graphcore_call(engine: Engine, site: Site) -> list[Fact]:
+    body = subgraph_of(site, "callee", len(site.facts), len(site.node.outputs))
+    engine.reach[body] = Reach.ALWAYS
+    results = engine.run_graph(body, [passed(site, index) for index in range(len(site.facts))])
+    return results[: len(site.node.outputs)]
+
+
 def infer_if(engine: Engine, site: Site) -> list[Fact]:
     node = site.node
     branches = [subgraph_of(site, f"{n}_branch", 0, len(node.outputs)) for n in ("then", "else")]

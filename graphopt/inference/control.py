@@ -4,18 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphopt.inference.branches import infer_call, infer_if
+from graphopt.inference.branches import infer_call, infer_graphcore_call, infer_if
 from graphopt.inference.loops import infer_loop, infer_scan, infer_sequence_map
 from graphopt.inference.subgraphs import Engine, Reach, root_fact
 from graphopt.ir import ABSENT, Node
 from graphopt.ops import Fact, Site, infer_node, operator_of
+from graphopt.ops.signatures import schema_of
 
 _RULES: dict[str, Callable[[Engine, Site], list[Fact]]] = {
     "If": infer_if,
     "Loop": infer_loop,
     "Scan": infer_scan,
     "SequenceMap": infer_sequence_map,
+    "ai.graphcore::Call": infer_graphcore_call,
 }
+
+
+def has_rule(node: Node) -> bool:
+    """Whether anything is known of the operator: by a rule, a function or ONNX's schema."""
+    operator = operator_of(node)
+    if node.function is not None or (operator is not None and operator.shape_rule is not None):
+        return True
+    return node.key in _RULES or schema_of(node) is not None
 
 
 def infer_control(engine: Engine, site: Site) -> list[Fact]:
