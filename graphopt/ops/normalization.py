@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from graphopt.findings import Code
 from graphopt.ir import Array, DType, Shape
 from graphopt.ops.operands import (
     expect,
@@ -14,7 +15,7 @@ from graphopt.ops.operands import (
     named_dtype,
     positive,
 )
-from graphopt.ops.site import Site
+from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import Result, kernel, like, shape_rule
 from graphopt.symbolic import divisible
 
@@ -44,6 +45,9 @@ def softmax_value(op: Site, x: Array) -> Array | None:
 @shape_rule("BatchNormalization")
 def batch_normalization(op: Site, x: Shape) -> list[Result]:
     op.rank(x, "the input", 1)
+    if op.node.opset >= 14 and len(op.node.outputs) > 1 and not op.attr("training_mode", 0):
+        message = f"has {len(op.node.outputs)} outputs, but only one unless training_mode is set"
+        raise ContradictionError(Code.INVALID_NODE, message)
     channels = x[1:2] or (1,)
     statistics = channels if op.attr("spatial", 1) else x[1:]
     for index, what in enumerate(("the scale", "the bias", "the mean", "the variance"), start=1):
