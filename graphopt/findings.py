@@ -52,6 +52,7 @@ class Code(enum.StrEnum):
 
     # Passes
     NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
+    UPGRADE_WOULD_FUSE = "upgrade-would-fuse", "A higher opset has operators for these patterns."
 
     # Replicas
     NOT_EQUAL = "not-equal", "A variable that is expected to be equal on all replicas may differ."

@@ -89,8 +89,8 @@ def negate_constant_instead(node: Node, edit: Rewriter) -> Value | None:
         if constant is None or (node.key == "Div" and constant.dtype.kind != "f"):
             continue
         if _is_replaceable(node.inputs[1 - side], constant):
-            operands = [negation.inputs[0], np.asarray(-constant)]
-            return edit.add(node.key, *(operands[::-1] if side else operands))
+            x, negated = negation.inputs[0], np.asarray(-constant)
+            return edit.add(node.key, negated, x) if side else edit.add(node.key, x, negated)
     return None
 
 

@@ -5,11 +5,12 @@ The specification allows many more, and a model that uses one of those doesn't l
 
 from __future__ import annotations
 
-from graphopt.ir import DType
+import math
+
+from graphopt.ir import DType, Model
 from graphopt.pipeline import Rewriter
 
 _SINGLE = {DType.FLOAT: 0, DType.FLOAT16: 0}  # The runtime computes float16 as float32.
-_FLOATS = {**_SINGLE, DType.DOUBLE: 0}
 _INDICES = {DType.INT32: 0, DType.INT64: 0}
 
 # For each type, the first opset in which it runs.
@@ -23,13 +24,21 @@ _KERNELS: dict[str, dict[DType, int]] = {
     "HardSigmoid": _SINGLE,
     "HardSwish": _SINGLE,
     "InstanceNormalization": _SINGLE,
-    "LayerNormalization": _FLOATS,
+    "LayerNormalization": _SINGLE,  # By the specification it computes in float32 at most.
     "Less": _INDICES,
     "LessOrEqual": _INDICES,
-    "RMSNormalization": _FLOATS,
-    "Relu": _FLOATS,
+    "Mish": _SINGLE,
+    "RMSNormalization": _SINGLE,
     "RotaryEmbedding": _SINGLE,
     "Swish": _SINGLE,
+}
+
+# The opset from which ONNX Runtime (1.32) no longer loads an operator that it had.
+NO_KERNEL_FROM = {
+    **dict.fromkeys(["GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign", "Bernoulli"], 22),
+    **dict.fromkeys(["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"], 22),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
+    **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
 }
 
 
@@ -40,3 +49,9 @@ def has_kernel(op_type: str, dtype: DType, opset: int) -> bool:
 def can_add(edit: Rewriter, op_type: str, dtype: DType) -> bool:
     """Whether both the model's opset and the runtime have the operator for this type."""
     return has_kernel(op_type, dtype, edit.opset) and edit.has_operator(op_type, dtype)
+
+
+def newest_opset_for(model: Model) -> float:
+    """The highest opset in which the runtime has all of the model's operators."""
+    keys = {node.key for node in model.graph.walk()} & NO_KERNEL_FROM.keys()
+    return min((NO_KERNEL_FROM[key] - 1 for key in keys), default=math.inf)

@@ -42,6 +42,8 @@ FLOAT_CASES = [
     ("t = Sub(x, zero) y = Reciprocal(t)", "Reciprocal"),
     ("t = Add(x, zero) e = Exp(t) y = Reciprocal(e)", "Exp Reciprocal"),
     ("t = Mul(one, x) v = Div(t, one) w = Pow(v, one) y = Abs(w)", "Abs"),
+    ("s = Shape(x) z = ConstantOfShape(s) t = Add(x, z) y = Abs(t)", "Abs"),
+    ("s = Shape(x) z = Expand(one, s) t = Mul(x, z) y = Abs(t)", "Abs"),
     ("t = Sum(x) v = Max(t, t) y = Abs(v)", "Abs"),
     ("t = Max(low, x) v = Min(t, high) y = Abs(v)", "Abs"),
     ("t = Clip(x, low, high) y = Abs(t)", "Abs"),
@@ -71,6 +73,7 @@ CASES = [(body, "float[N, 3]", expected) for body, expected in FLOAT_CASES] + [
     ("t = Less(n, i2) y = Not(t)", "bool[N, 3]", "GreaterOrEqual"),
     ("y = Equal(c, no)", "bool[N, 3]", "Not"),
     ("t = Cast<to=7>(c) y = Equal(t, i0)", "bool[N, 3]", "Not"),
+    ("s = Shape(c) f = Expand(no, s) t = And(c, f) y = Or(t, c)", "bool[N, 3]", "Identity"),
     ("t = Add(n, i2) y = Sub(t, i3)", "int64[N, 3]", "Add"),
     ("t = Mul(n, i2) y = Mul(t, i3)", "int64[N, 3]", "Mul"),
 ]
