@@ -1,0 +1,1 @@
+"""One data model, and a renderer for each format."""

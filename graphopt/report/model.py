@@ -1,0 +1,216 @@
+"""The report: plain data, from which every format is rendered.
+
+The JSON form has exactly these fields, and its schema is generated from them. Users store
+reports and script against them, so fields are only ever added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+from graphopt import __version__
+from graphopt.findings import Finding, GraphoptError
+
+SCHEMA_VERSION = 1
+
+Kind: TypeAlias = Literal["CONST", "RT_STATIC", "NO_DESC", "MISSING_INP", "FAILED"]
+Size: TypeAlias = int | str
+Agreement: TypeAlias = Literal["equal", "differs"] | list[list[int]]
+
+
+class Missing(NamedTuple):
+    """A shape or value that would help to make a shape known."""
+
+    name: str
+    needs: Literal["shape", "value"]
+
+
+class Variable(NamedTuple):
+    """What is known of one variable. `shape` is null for an unknown rank."""
+
+    name: str
+    dtype: str | None
+    shape: list[Size] | None
+    shape_kind: Kind
+    value_kind: Kind
+    missing: list[Missing]
+    replica: Agreement | None
+    type: str
+    node: str | None
+    operator: str | None
+    scope: str | None
+
+
+class Summary(NamedTuple):
+    """A model in numbers. Nodes are counted with subgraphs and functions, without Constant."""
+
+    ir_version: int
+    opsets: dict[str, int]
+    nodes: int
+    operators: dict[str, int]
+    file_bytes: int | None
+
+
+class BlockedGroup(NamedTuple):
+    """Shapes that are unknown for one reason. `path` leads from that cause to an effect."""
+
+    variable: str
+    node: str | None
+    operator: str | None
+    reason: str
+    missing: list[Missing]
+    count: int
+    hint: str
+    path: list[str]
+
+
+class Constraint(NamedTuple):
+    """A condition on the input dims, without which a node fails."""
+
+    condition: str
+    node: str
+    operator: str
+
+
+class Costs(NamedTuple):
+    """What a run takes. Memory is in bytes, at the input dims in `sizes`."""
+
+    parameters: int
+    weight_bytes: int
+    multiply_adds: Size
+    peak_activation_bytes: int | None
+    activation_bytes: list[int]
+    sizes: dict[str, int]
+    uncounted: list[str]
+
+
+class SweepRow(NamedTuple):
+    """One combination of dims. `problem` says why the model can't run at it."""
+
+    sizes: dict[str, int]
+    valid: bool
+    problem: str | None
+    outputs: dict[str, list[Size] | None]
+    multiply_adds: Size | None
+    peak_activation_bytes: int | None
+
+
+class PassResult(NamedTuple):
+    """What one pass did. `nodes` is the change in their number; `seconds` needs --time-passes."""
+
+    name: str
+    changes: int
+    nodes: int
+    rules: dict[str, int]
+    seconds: float | None
+
+
+class Optimization(NamedTuple):
+    """What the passes did. The rest of the report describes the optimized model."""
+
+    before: Summary
+    passes: list[PassResult]
+    analysis_seconds: dict[str, float]
+
+
+class ReplicaSummary(NamedTuple):
+    """The outcome of the replica analysis, and what it rests on."""
+
+    replicas: int | None
+    distributed: bool
+    summary: list[str]
+    assumptions: list[str]
+    shards: list[str]
+
+
+class Comparison(NamedTuple):
+    """One tensor, compared over all runs."""
+
+    name: str
+    outcome: Literal["same", "different", "not verified"]
+    error: float | None
+    note: str | None
+
+
+class Verification(NamedTuple):
+    """Two models on ONNX Runtime. `runs` has the input dims of each run."""
+
+    outcome: Literal["passed", "partial", "failed"]
+    runs: list[dict[str, int]]
+    outputs: list[Comparison]
+    inner_tensors: int
+
+
+class Explanation(NamedTuple):
+    """A statement, and the statements behind it."""
+
+    text: str
+    children: list[Explanation]
+
+
+class Difference(NamedTuple):
+    """One way in which two models differ. Null stands for 'has no such thing'."""
+
+    aspect: Literal["input", "output", "opset", "size", "operator", "shape"]
+    name: str
+    before: Size | None
+    after: Size | None
+
+
+class PassInfo(NamedTuple):
+    """A registered pass. `rules` gives each rule's summary."""
+
+    name: str
+    summary: str
+    default: bool
+    changes_structure: bool
+    needs: list[str]
+    provides: list[str]
+    preserves: list[str]
+    operator_attributes: list[str]
+    rules: dict[str, str]
+
+
+@dataclass(repr=False, eq=False)
+class Report:
+    """The outcome of one command. `reports` has one for each model, where there are several."""
+
+    command: str
+    model: str | None = None
+    schema_version: int = SCHEMA_VERSION
+    graphopt_version: str = __version__
+    exit_code: int = 0
+    written: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    blocked: list[BlockedGroup] = field(default_factory=list)
+    summary: Summary | None = None
+    shape_kinds: dict[str, int] = field(default_factory=dict)
+    inputs: list[Variable] = field(default_factory=list)
+    outputs: list[Variable] = field(default_factory=list)
+    constraints: list[Constraint] = field(default_factory=list)
+    costs: Costs | None = None
+    sweep: list[SweepRow] | None = None
+    optimization: Optimization | None = None
+    replicas: ReplicaSummary | None = None
+    verification: Verification | None = None
+    explanation: Explanation | None = None
+    differences: list[Difference] | None = None
+    passes: list[PassInfo] | None = None
+    reports: list[Report] | None = None
+    _list_variables: Callable[[], list[Variable]] = list
+
+    @classmethod
+    def of_error(cls, command: str, model: str | None, error: GraphoptError) -> Report:
+        finding = Finding(error.code, "error", str(error))
+        return cls(command, model, exit_code=int(error.exit_code), findings=[finding])
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """Made on first use: a terminal report of a large model doesn't need them."""
+        return self._list_variables()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "variables": self.variables, "_list_variables": list}

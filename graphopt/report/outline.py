@@ -1,0 +1,313 @@
+"""What a person reads of a report, and in which order, before any format is chosen.
+
+What must be acted on comes first, and long lists are cut, so that a model of any size fits
+about one screen.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from graphopt.findings import Exit, Finding
+from graphopt.report import wording
+from graphopt.report.model import Explanation, Report, Variable
+from graphopt.report.wording import amount, byte_size, counted
+
+T = TypeVar("T")
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Line(NamedTuple):
+    text: str
+    tone: str = ""  # A severity, "good" or "faint".
+
+
+class Entry(NamedTuple):
+    """A labelled statement with its evidence, such as a finding."""
+
+    label: str
+    tone: str
+    text: str
+    details: Sequence[str]
+
+
+class Table(NamedTuple):
+    header: Sequence[str] | None
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[int] = ()  # The columns to align right.
+
+
+Block: TypeAlias = Heading | Line | Entry | Table | Explanation
+
+_SHOWN_FINDINGS = {"error": 20, "warning": 5, "note": 3}
+_SHOWN_GROUPS = 4
+_SHOWN_ROWS = 6
+_SHOWN_DIFFERENCES = 12
+
+
+def outline(report: Report, *, everything: bool = False, verbose: bool = False) -> list[Block]:
+    """`everything` cuts no list and adds all variables; `verbose` adds what each pass did."""
+    if report.reports is not None:
+        return [*_several(report, report.reports, everything), verdict(report)]
+    if report.passes is not None:
+        return list(_registry(report, everything or verbose))
+    if report.explanation is not None:
+        return [report.explanation]
+    blocks = [*problems(report, everything), *_interface(report, everything)]
+    blocks += _facts(report, everything)
+    blocks += _optimization(report, everything or verbose)
+    blocks += (*_replicas(report), *verification(report, everything), *sweep(report))
+    blocks += differences(report, everything)
+    if everything and report.variables:
+        blocks += (Heading("Variables"), _variables(report.variables))
+    return [*blocks, verdict(report)]
+
+
+def problems(report: Report, everything: bool) -> Iterator[Block]:
+    for severity, most in _SHOWN_FINDINGS.items():
+        findings = [finding for finding in report.findings if finding.severity == severity]
+        shown, rest = _cut(findings, most, everything, f"more {severity}")
+        yield from map(_finding, shown)
+        yield from rest
+    groups, rest = _cut(report.blocked, _SHOWN_GROUPS, everything, "more cause")
+    for group in groups:
+        missing = [f"missing: {wording.missing_text(group.missing)}"] if group.missing else []
+        details = [*missing, f"blocks {counted(group.count, 'variable')}", f"hint: {group.hint}"]
+        yield Entry("unknown shape", "warning", group.reason, details)
+    yield from rest
+
+
+def verdict(report: Report) -> Line:
+    """The last line, which says how the command went."""
+    findings = [f for each in (report, *(report.reports or ())) for f in each.findings]
+    severities = Counter(finding.severity for finding in findings if not finding.known)
+    parts = [counted(severities[s], s) for s in ("error", "warning") if severities[s]]
+    if known := sum(finding.known for finding in findings):
+        parts.append(f"{known} known from the baseline")
+    text = ", ".join(parts) or "no problems"
+    if report.written:
+        text += f"; wrote {wording.listed(report.written, 4)}"
+    elif report.command == "run-passes":
+        text += "; no model was written"
+    failed = report.exit_code != Exit.OK
+    return Line(f"{'failed' if failed else 'ok'}: {text}", "error" if failed else "good")
+
+
+def verification(report: Report, everything: bool) -> Iterator[Block]:
+    if (result := report.verification) is None:
+        return
+    yield Heading("Verification")
+    same = sum(output.outcome == "same" for output in result.outputs)
+    inner = f", as do {counted(result.inner_tensors, 'inner tensor')}" if result.inner_tensors else ""
+    runs = f"in {counted(len(result.runs), 'run')}"
+    yield Line(f"{result.outcome}: {same} of {counted(len(result.outputs), 'output')} agree {runs}{inner}")
+    others = [output for output in result.outputs if everything or output.outcome != "same"]
+    shown, rest = _cut(others, _SHOWN_ROWS, everything, "more output")
+    rows = [
+        (c.name, c.outcome, "" if c.error is None else f"error {c.error:.2g}", c.note or "")
+        for c in shown
+    ]
+    yield from [Table(None, rows)] if rows else []
+    yield from rest
+
+
+def sweep(report: Report) -> Iterator[Block]:
+    if not report.sweep:
+        return
+    names = list(report.sweep[0].sizes)
+    outputs = [variable.name for variable in report.outputs][:3]
+    rows = [
+        (
+            *(str(size) for size in row.sizes.values()),
+            amount(row.multiply_adds),
+            byte_size(row.peak_activation_bytes),
+            *(wording.shape_text(row.outputs[n]) if n in row.outputs else "-" for n in outputs),
+            "yes" if row.valid else f"no: {row.problem}",
+        )
+        for row in report.sweep
+    ]
+    header = (*names, "multiply-adds", "peak memory", *outputs, "valid")
+    yield from (Heading("Sweep"), Table(header, rows, range(len(names) + 2)))
+
+
+def differences(report: Report, everything: bool) -> Iterator[Block]:
+    if report.differences is None:
+        return
+    if not report.differences:
+        yield Line("The models agree in interface, opsets, operator counts, size and shapes.")
+    for aspect in dict.fromkeys(difference.aspect for difference in report.differences):
+        found = [difference for difference in report.differences if difference.aspect == aspect]
+        shown, rest = _cut(found, _SHOWN_DIFFERENCES, everything, "more difference")
+        rows = [(d.name, *("-" if x is None else str(x) for x in (d.before, d.after))) for d in shown]
+        yield Heading(aspect.capitalize() + ("" if aspect == "size" else "s"))
+        yield from (Table(("", "first", "second"), rows), *rest)
+
+
+def _finding(finding: Finding) -> Entry:
+    details = [*finding.details, *([f"hint: {finding.hint}"] if finding.hint else [])]
+    label = f"{'known ' if finding.known else ''}{finding.severity}[{finding.code}]"
+    tone = "faint" if finding.known else finding.severity
+    return Entry(label, tone, wording.headline(finding), details)
+
+
+def _interface(report: Report, everything: bool) -> Iterator[Block]:
+    for title, variables in (("Inputs", report.inputs), ("Outputs", report.outputs)):
+        if variables:
+            rows = _interface_rows(variables, report, merge=not everything)
+            shown, rest = _cut(rows, _SHOWN_ROWS, everything, "more row")
+            yield from (Heading(title), Table(None, shown), *rest)
+
+
+def _interface_rows(variables: list[Variable], report: Report, merge: bool) -> list[tuple[str, ...]]:
+    """In a long list, names that differ only in a number share a row, as a KV cache's do."""
+    show_replicas = report.replicas is not None and (
+        report.replicas.distributed or report.command == "replicas"
+    )
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for variable in variables:
+        merged = merge and len(variables) > _SHOWN_ROWS
+        pattern = re.sub(r"\d+", "*", variable.name) if merged else variable.name
+        agreement = wording.agreement_text(variable.replica) if show_replicas else ""
+        groups.setdefault((pattern, variable.type, agreement), []).append(variable.name)
+    return [
+        (names[0] if len(set(names)) == 1 else f"{pattern} ({len(names)})", type_, agreement)
+        for (pattern, type_, agreement), names in groups.items()
+    ]
+
+
+def _facts(report: Report, everything: bool) -> Iterator[Block]:
+    if report.constraints:
+        shown, rest = _cut(report.constraints, _SHOWN_ROWS, everything, "more constraint")
+        rows = [(each.condition, f"for {each.operator} {each.node}") for each in shown]
+        yield from (Heading("Constraints"), Table(None, rows), *rest)
+    if (summary := report.summary) is None or not report.shape_kinds:
+        return
+    kinds = Counter(report.shape_kinds)
+    counts = {
+        "static": kinds["CONST"],
+        "from input dims": kinds["RT_STATIC"],
+        "unknown": kinds["NO_DESC"] + kinds["MISSING_INP"],
+        "failed": kinds["FAILED"],
+    }
+    rows = [("shapes", ", ".join(f"{count:,} {what}" for what, count in counts.items() if count))]
+    if report.optimization is None:
+        opsets = ", ".join(f"{name} {version}" for name, version in summary.opsets.items())
+        size = "" if summary.file_bytes is None else f", {byte_size(summary.file_bytes)}"
+        rows.insert(0, ("graph", f"{counted(summary.nodes, 'node')}{size}, {opsets}"))
+    if (costs := report.costs) is not None:
+        rows.append(("parameters", f"{amount(costs.parameters)} ({byte_size(costs.weight_bytes)})"))
+        rows.append(("multiply-adds", _brief(amount(costs.multiply_adds), everything)))
+        if costs.peak_activation_bytes is not None:
+            at = f" at {wording.sizes_text(costs.sizes)}" if costs.sizes else ""
+            rows.append(("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything)))
+        if costs.uncounted:
+            rows.append(("not counted", wording.listed(costs.uncounted, 100 if everything else 3)))
+    yield from (Heading("Model"), Table(None, rows))
+
+
+def _optimization(report: Report, details: bool) -> Iterator[Block]:
+    if report.optimization is None or (after := report.summary) is None:
+        return
+    before = report.optimization.before
+    change = Counter(after.operators)
+    change.subtract(before.operators)
+    changed = sorted((op for op in change if change[op]), key=lambda op: (-abs(change[op]), op))
+    shown, rest = _cut(changed, _SHOWN_ROWS, details, "more operator")
+    rows = [("nodes", f"{before.nodes:,}", f"{after.nodes:,}")]
+    rows += [(f"  {op}", *(f"{s.operators.get(op, 0):,}" for s in (before, after))) for op in shown]
+    rows.append(("file size", byte_size(before.file_bytes), byte_size(after.file_bytes)))
+    if before.opsets != after.opsets:
+        rows.append(("opset", *(str(s.opsets.get("ai.onnx", "-")) for s in (before, after))))
+    yield from (Heading("Optimization"), Table(("", "before", "after"), rows, (1, 2)))
+    yield from rest if details else ()
+    passes, analyses = report.optimization.passes, report.optimization.analysis_seconds
+    if details or analyses:
+        table = [
+            (
+                entry.name,
+                f"{entry.changes:,}",
+                f"{entry.nodes:+,}" if entry.nodes else "0",
+                "" if entry.seconds is None else f"{entry.seconds * 1000:.1f} ms",
+                wording.listed([f"{rule} {n}" for rule, n in entry.rules.items()], 3),
+            )
+            for entry in passes
+            if entry.changes or analyses
+        ]
+        table += [(f"{n} (analysis)", "", "", f"{s * 1000:.1f} ms", "") for n, s in analyses.items()]
+        header = ("", "changes", "nodes", "time" if analyses else "", "rules")
+        yield from (Heading("Passes"), Table(header, table, (1, 2, 3)))
+
+
+def _replicas(report: Report) -> Iterator[Block]:
+    if (replicas := report.replicas) is not None:
+        yield Heading("Replicas")
+        yield from map(Line, replicas.summary)
+        if replicas.shards:
+            yield Line(f"shards: {wording.listed(replicas.shards, 8)}")
+        if replicas.distributed or report.command == "replicas":
+            yield from (Line(f"assumed: {text}", "faint") for text in replicas.assumptions)
+
+
+def _variables(variables: list[Variable]) -> Table:
+    rows = [
+        (
+            v.name,
+            v.type,
+            v.shape_kind,
+            v.value_kind,
+            wording.agreement_text(v.replica),
+            wording.missing_text(v.missing),
+        )
+        for v in variables
+    ]
+    replica = "replica" if any(v.replica for v in variables) else ""
+    return Table(("name", "type", "shape", "value", replica, "missing"), rows)
+
+
+def _registry(report: Report, with_rules: bool) -> Iterator[Block]:
+    for entry in report.passes or ():
+        declared = {
+            "needs": entry.needs + [f"operator.{name}" for name in entry.operator_attributes],
+            "provides": entry.provides,
+            "preserves": entry.preserves,
+        }
+        facts = [f"{what} {', '.join(names)}" for what, names in declared.items() if names]
+        facts += [counted(len(entry.rules), "rule")] if entry.rules else []
+        facts += [] if entry.changes_structure else ["leaves the structure alone"]
+        facts += [] if entry.default else ["runs only if named in --passes"]
+        rules = [f"{name}: {text}" for name, text in entry.rules.items()] if with_rules else []
+        yield Entry(entry.name, "note", entry.summary, ["; ".join(facts)] * bool(facts) + rules)
+
+
+def _several(report: Report, reports: list[Report], everything: bool) -> Iterator[Block]:
+    yield from problems(report, everything)
+    for each in reports:
+        if blocks := outline(each, everything=True) if everything else list(problems(each, False)):
+            yield from (Heading(each.model or ""), *blocks)
+    rows = [
+        (
+            each.model or "",
+            f"{each.summary.nodes:,}" if each.summary else "-",
+            f"{sum(group.count for group in each.blocked):,}" if each.summary else "-",
+            verdict(each).text,
+        )
+        for each in reports
+    ]
+    yield Heading(counted(len(reports), "model"))
+    yield Table(("", "nodes", "unknown shapes", "result"), rows, (1, 2))
+
+
+def _cut(items: list[T], most: int, everything: bool, noun: str) -> tuple[list[T], list[Line]]:
+    if everything or len(items) <= most + 1:
+        return items, []
+    return items[:most], [Line(f"... and {counted(len(items) - most, noun)} (see --all)", "faint")]
+
+
+def _brief(text: str, everything: bool) -> str:
+    return text if everything or len(text) <= 100 else f"{text[:96]} ..."

@@ -1,0 +1,67 @@
+"""Numbers and names as people read them, in every format."""
+
+from __future__ import annotations
+
+import re
+
+from graphopt.findings import Finding
+from graphopt.report.model import Agreement, Missing, Size
+
+_UNPRINTABLE = re.compile(r"[^ -~]")
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that a name can't move the cursor or reorder a line."""
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(lambda m: m[0] if m[0].isprintable() else ascii(m[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(count: int | None) -> str:
+    return "-" if count is None else _scaled(count, (" B", " kB", " MB", " GB", " TB"))
+
+
+def amount(count: Size | None) -> str:
+    if isinstance(count, int):
+        return _scaled(count, ("", " k", " M", " G", " T"))
+    return count or "-"
+
+
+def shape_text(shape: list[Size] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
+
+
+def sizes_text(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def missing_text(missing: list[Missing], most: int = 4) -> str:
+    return listed([f"the {each.needs} of {each.name}" for each in missing], most)
+
+
+def agreement_text(agreement: Agreement | None) -> str:
+    if isinstance(agreement, list):
+        return "{" + " | ".join(",".join(map(str, group)) for group in agreement) + "}"
+    return agreement or ""
+
+
+def listed(items: list[str], most: int) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def headline(finding: Finding) -> str:
+    """A finding's message, after the operator and the node that it is about."""
+    place = " ".join(part for part in (finding.operator, finding.node) if part)
+    return f"{place}: {finding.message}" if place else finding.message
+
+
+def _scaled(count: int, units: tuple[str, ...]) -> str:
+    if abs(count) < 1000:
+        return f"{count}{units[0]}"
+    power = min((len(str(abs(count))) - 1) // 3, len(units) - 1)
+    return f"{count / 1000**power:.1f}{units[power]}"
