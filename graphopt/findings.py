@@ -72,6 +72,14 @@ class Code(enum.StrEnum):
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."
 
     # Gates
+    NOT_STATIC = "not-static", "With --require-static: a shape isn't all numbers."
+    UNKNOWN_SHAPE = "unknown-shape", "With --fail-on unknown-shape: a shape can't be inferred."
+    WARNINGS = "warnings", "With --fail-on warning: there are warnings."
+    TOO_MANY_NODES = "too-many-nodes", "With --max-nodes: the model is over that budget."
+    FILE_TOO_LARGE = "file-too-large", "With --max-size: the model is over that budget."
+    FORBIDDEN_OPERATOR = "forbidden-operator", "With --forbid-op: the model uses that operator."
+    REGRESSION = "regression", "With --baseline: something is new or worse."
+    INTERFACE_CHANGED = "interface-changed", "With --baseline: an input or output differs."
 
     # The run itself
     USAGE = "usage", "An option is wrong, or a pin contradicts the model."
@@ -90,6 +98,7 @@ class Finding(NamedTuple):
     details: tuple[str, ...] = ()  # Lines of evidence, shown under the message.
     hint: str | None = None  # What to do about it.
     path: tuple[str, ...] = ()  # Variables that lead from the cause to `variable`.
+    known: bool = False  # The baseline has it too, so it fails no gate.
 
 
 class GraphoptError(Exception):
@@ -97,6 +106,15 @@ class GraphoptError(Exception):
 
     exit_code = Exit.BUG
     code = Code.INTERNAL_ERROR
+
+    @staticmethod
+    def covering(error: Exception) -> GraphoptError:
+        """Any exception as one that can be reported."""
+        if isinstance(error, GraphoptError):
+            return error
+        if isinstance(error, MemoryError):
+            return FileError("out of memory: the model is too large for this machine")
+        return InternalError(repr(error))
 
 
 class ModelError(GraphoptError):

@@ -1,0 +1,85 @@
+"""The `graphopt` program: its commands, and the process around them."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+from graphopt import __version__
+from graphopt.findings import Exit, UsageError
+
+COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
+
+
+def main() -> NoReturn:
+    # A run builds one large graph and then ends: collecting or freeing it would only cost time.
+    gc.disable()
+    # Starting BLAS threads takes longer than the little arithmetic that a run does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit code."""
+    name = arguments[0] if arguments and arguments[0] in COMMANDS else None
+    app = build_app([name] if name else COMMANDS)
+    try:
+        code = app(list(arguments) or ["--help"], prog_name="graphopt", standalone_mode=False)
+    except (typer.TyperException, UsageError) as error:
+        from .output import report_unparsed
+
+        return report_unparsed(name, arguments, error)
+    return int(code or Exit.OK) if arguments else Exit.USAGE
+
+
+def build_app(names: Sequence[str]) -> typer.Typer:
+    """Reading a command's signature takes time, so a run builds only the one that it needs."""
+    app = typer.Typer(
+        add_completion=len(names) > 1,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_program)
+    for name in names:
+        module = name.replace("-", "_")
+        app.command(name)(getattr(import_module(f".{module}", __package__), module))
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"graphopt {__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Infer the shapes of ONNX models, optimize them, and check the result.
+
+    \b
+    Examples:
+      graphopt infer model.onnx
+      graphopt run-passes model.onnx -o model.opt.onnx --verify
+
+    \b
+    Exit codes:
+      0 done    1 errors in the model, or a failed gate    2 wrong usage
+      3 a file can't be read or written    4 verification failed    70 a bug
+    """

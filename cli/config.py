@@ -1,0 +1,131 @@
+"""Options from graphopt.toml, or from [tool.graphopt] in pyproject.toml.
+
+A key is a flag's name. At the top level it holds for every command that has the flag; in a
+table named after a command, for that one.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from graphopt.findings import FileError, UsageError
+
+_PATHS = ("ops", "plugin", "baseline", "report", "input-data", "output")
+_SEPARATORS = {"dim": "=", "shape": ":", "value": "=", "sweep": "=", "state": "="}
+_NOT_SETTINGS = ("config", "no-config", "help")
+
+
+def apply_config(context: typer.Context, named: Path | None) -> Path | None:
+    """Make the file's settings the defaults of the command's options, so that flags win."""
+    if context.params.get("no_config") or context.resilient_parsing:
+        return named
+    path = named or _nearest()
+    if path is None:
+        return named
+    table = _read(path)
+    own = _settings_of(context.command)
+    _check_keys(table, path)
+    defaults = {}
+    for key, value in (table | table.get(context.info_name or "", {})).items():
+        if key == "plugin" and named is None:
+            print(f"warning: not loading the plugins in {path} without --config", file=sys.stderr)
+        elif key in own and not _is_command_table(key, value):
+            defaults[own[key].name] = _as_given(key, value, own[key], path)
+    context.default_map = defaults
+    return named
+
+
+def _nearest() -> Path | None:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (path := folder / "graphopt.toml").is_file():
+            return path
+        # Another tool's file, broken or not, is none of our business unless it mentions us.
+        path = folder / "pyproject.toml"
+        if path.is_file() and b"graphopt" in path.read_bytes().replace(b"\0", b"") and _read(path):
+            return path
+    return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    from graphopt.io.text import read_text
+
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    if path.name == "pyproject.toml" or "tool" in document:
+        tools = document.get("tool")
+        document = tools.get("graphopt", {}) if isinstance(tools, dict) else {}
+    if not isinstance(document, dict):
+        raise FileError(f"{path}: tool.graphopt must be a table")
+    return _dashed(document)
+
+
+def _dashed(table: Mapping[str, Any]) -> dict[str, Any]:
+    dashed = {key.replace("_", "-"): value for key, value in table.items()}
+    return {k: _dashed(v) if _is_command_table(k, v) else v for k, v in dashed.items()}
+
+
+def _is_command_table(key: str, value: Any) -> bool:
+    # `verify`, `passes` and `replicas` are flags as well as commands.
+    return isinstance(value, dict) and key not in _SEPARATORS
+
+
+def _check_keys(table: Mapping[str, Any], path: Path) -> None:
+    from .app import COMMANDS, build_app
+
+    group: Any = typer.main.get_command(build_app(COMMANDS))
+    known = {name: _settings_of(group.commands[name]) for name in COMMANDS}
+    anywhere = {key for settings in known.values() for key in settings}
+    try:
+        for key, value in table.items():
+            if not _is_command_table(key, value):
+                _require_known("key", key, anywhere)
+                continue
+            _require_known("table", key, {*known, *_SEPARATORS})
+            for inner in value:
+                _require_known(f"{key} key", inner, set(known[key]))
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _require_known(kind: str, key: str, known: set[str]) -> None:
+    if key not in known:
+        raise UsageError.unknown(kind, key, sorted(known))
+
+
+def _settings_of(command: Any) -> dict[str, Any]:
+    flags = ((flag, option) for option in command.params for flag in option.opts)
+    named = {flag.removeprefix("--"): option for flag, option in flags if flag.startswith("--")}
+    return {key: option for key, option in named.items() if key not in _NOT_SETTINGS}
+
+
+def _as_given(key: str, value: Any, option: Any, path: Path) -> Any:
+    """A setting in the form that its flag would take."""
+    if isinstance(value, dict):
+        pairs = ((k, v if isinstance(v, str) else json.dumps(v, default=str)) for k, v in value.items())
+        value = [f"{name}{_SEPARATORS[key]}{text}" for name, text in pairs]
+    items = value if isinstance(value, list) else [value]
+    if option.is_flag != all(isinstance(item, bool) for item in items) and items:
+        raise UsageError(f"{path}: '{key}' must {'' if option.is_flag else 'not '}be true or false")
+    if isinstance(value, list) and not option.multiple:
+        raise UsageError(f"{path}: '{key}' takes one value, not a list")
+    if option.is_flag:
+        return value
+    texts = [str(path.parent / str(item)) if key in _PATHS else str(item) for item in items]
+    if key == "value":
+        texts = [_beside(text, path.parent) for text in texts]
+    return texts if option.multiple else texts[0]
+
+
+def _beside(pin: str, folder: Path) -> str:
+    name, _, source = pin.rpartition("=")
+    return f"{name}={folder / source}" if source.lower().endswith(".npy") else pin

@@ -1,0 +1,125 @@
+"""The options that several commands share. Each group becomes arguments of the Python API."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+
+import typer
+
+from graphopt.gates import FailOn, Gates
+
+from . import parsing
+
+if TYPE_CHECKING:
+    from graphopt.replica import ReplicaOptions
+    from graphopt.verify import VerifyOptions
+
+T = TypeVar("T")
+
+
+def repeatable(metavar: str, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=f"{help} Repeatable.")
+
+
+def model_options(
+    context: typer.Context,
+    dim: Annotated[list[str] | None, repeatable("NAME=SIZE", "Pin a dim: batch=1.")] = None,
+    shape: Annotated[list[str] | None, repeatable("NAME:DIMS", "Pin a shape: ids:1,128.")] = None,
+    value: Annotated[
+        list[str] | None, repeatable("NAME=VALUE", "Pin a value, from JSON or a .npy file.")
+    ] = None,
+    ops: Annotated[
+        list[Path] | None, repeatable("FILE.toml", "Declare operators that graphopt doesn't know.")
+    ] = None,
+    trust_declared: Annotated[
+        bool, typer.Option(help="Accept the file's own shapes where inference has none.", show_default=False)
+    ] = False,
+) -> dict[str, Any]:
+    def pins(name: str, given: list[str] | None, parse: Callable[[str], tuple[str, T]]) -> dict[str, T]:
+        """Flags replace the configuration's pins name by name."""
+        configured = (context.default_map or {}).get(name)
+        return parsing.assignments(f"--{name}", configured, parse) | parsing.assignments(f"--{name}", given, parse)
+
+    return {
+        "dims": pins("dim", dim, parsing.dim),
+        "shapes": pins("shape", shape, parsing.shape),
+        "values": pins("value", value, parsing.value),
+        "ops": ops or (),
+        "trust_declared": trust_declared,
+    }
+
+
+def gate_options(
+    require_static: Annotated[
+        bool, typer.Option(help="Fail unless every shape is all numbers.", show_default=False)
+    ] = False,
+    fail_on: Annotated[
+        list[str] | None, repeatable("LEVEL", "Fail on: error, warning or unknown-shape.")
+    ] = None,
+    max_nodes: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Fail with more nodes than this.")
+    ] = None,
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Fail if the model is larger: 10MB.")
+    ] = None,
+    forbid_op: Annotated[
+        list[str] | None, repeatable("OP,OP", "Fail if the model has these operators.")
+    ] = None,
+    ignore: Annotated[list[str] | None, repeatable("CODE", "Silence findings with this code.")] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="REPORT.json", help="Fail only on what is new or worse than there."),
+    ] = None,
+) -> Gates:
+    return Gates(
+        require_static=require_static,
+        fail_on=cast(list[FailOn], parsing.names(fail_on)),
+        max_nodes=max_nodes,
+        max_size=None if max_size is None else parsing.byte_count(max_size),
+        forbid_ops=parsing.names(forbid_op),
+        ignore=parsing.names(ignore),
+        baseline=baseline,
+    )
+
+
+def replica_options(
+    replicas: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The number of replicas.")
+    ] = None,
+    equal: Annotated[
+        list[str] | None, repeatable("GLOB", "These start out the same on all replicas.")
+    ] = None,
+    differs: Annotated[list[str] | None, repeatable("GLOB", "These may start out different.")] = None,
+    expect_equal: Annotated[
+        list[str] | None, repeatable("GLOB", "Fail unless these are certain to be the same.")
+    ] = None,
+    state: Annotated[
+        list[str] | None, repeatable("OUTPUT=INPUT", "The caller feeds this output back in.")
+    ] = None,
+) -> "ReplicaOptions":
+    from graphopt.replica import ReplicaOptions
+
+    return ReplicaOptions(
+        replicas=replicas,
+        equal=tuple(equal or ()),
+        differs=tuple(differs or ()),
+        expect_equal=tuple(expect_equal or ()),
+        state=tuple(parsing.assignments("--state", state, parsing.state).items()),
+    )
+
+
+def verify_options(
+    input_data: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Verify on these inputs, not on generated ones.")
+    ] = None,
+    rtol: Annotated[
+        float | None, typer.Option(metavar="X", min=0, help="Relative tolerance of verification.")
+    ] = None,
+    atol: Annotated[
+        float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance of verification.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed of the generated inputs.")] = 0,
+) -> "VerifyOptions":
+    from graphopt.verify import VerifyOptions
+
+    return VerifyOptions(input_data=input_data, rtol=rtol, atol=atol, seed=seed)

@@ -1,0 +1,94 @@
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graphopt.gates import Gates
+from graphopt.report.model import Report
+from graphopt.report.wording import printable
+
+from . import parsing
+from .command import command, options
+from .groups import gate_options, model_options, repeatable, replica_options, verify_options
+from .output import Output
+
+
+@command
+def run_passes(
+    output: Output,
+    models: Annotated[
+        list[Path], typer.Argument(metavar="MODEL...", help="A model, or the ranks of a sharded one.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where to write; a folder for ranks. Default: STEM.opt.onnx"
+        ),
+    ] = None,
+    passes: Annotated[list[str] | None, repeatable("A,B", "Run only these, and what they need.")] = None,
+    skip: Annotated[list[str] | None, repeatable("A,B", "Leave these passes out.")] = None,
+    opset: Annotated[
+        int | None, typer.Option(metavar="N", help="First upgrade the model to this opset.")
+    ] = None,
+    inputs: Annotated[list[str] | None, repeatable("A,B", "Cut the model at these new inputs.")] = None,
+    outputs: Annotated[list[str] | None, repeatable("A,B", "Cut the model at these new outputs.")] = None,
+    freeze_initializers: Annotated[
+        bool, typer.Option(help="Treat initializers that are also inputs as constants.", show_default=False)
+    ] = False,
+    external_data: Annotated[
+        bool | None,
+        typer.Option(help="Put weights in a file beside the model. Default: as they were.", show_default=False),
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option(help="Compare the result with the original on ONNX Runtime.", show_default=False)
+    ] = False,
+    time_passes: Annotated[
+        bool, typer.Option("--time-passes", help="Show how long each pass and analysis took.")
+    ] = False,
+    print_after: Annotated[
+        list[str] | None, repeatable("PASS", "Print the graph to standard error after it, or 'all'.")
+    ] = None,
+    check_each: Annotated[
+        bool, typer.Option("--check-each", help="Check the graph after every pass.")
+    ] = False,
+    verification: Any = options(verify_options),
+    knowledge: dict[str, Any] = options(model_options),
+    gates: Gates = options(gate_options),
+    replicas: Any = options(replica_options),
+) -> Report:
+    """Optimize a model, write it, and report what changed.
+
+    \b
+    Examples:
+      graphopt run-passes model.onnx -o model.opt.onnx --verify
+      graphopt run-passes model.onnx --dim batch=1 --dim sequence=128 --require-static
+      graphopt run-passes model.onnx --opset 23
+      graphopt run-passes rank0.onnx rank1.onnx -o optimized/ --equal x
+    """
+    from graphopt.commands.optimizing import optimize_files
+    from graphopt.pipeline import CheckEach, Instrument, PrintAfter
+
+    def log(text: str) -> None:
+        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+    instruments: list[Instrument] = [CheckEach()] if check_each else []
+    instruments += [PrintAfter(parsing.names(print_after), log)] if print_after else []
+    return optimize_files(
+        models,
+        out,
+        external_data=external_data,
+        passes=parsing.names(passes) if passes else None,
+        skip=parsing.names(skip),
+        opset=opset,
+        inputs=parsing.names(inputs),
+        outputs=parsing.names(outputs),
+        freeze_initializers=freeze_initializers,
+        verify=verify and verification,
+        replicas=replicas,
+        gates=gates,
+        time_passes=time_passes or output.shows_times,
+        instruments=instruments,
+        progress=output.progress,
+        **knowledge,
+    )

@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graphopt.report.model import Report
+
+from .command import command, options
+from .groups import model_options, verify_options
+from .output import Output
+
+
+@command
+def verify(
+    output: Output,
+    first: Annotated[Path, typer.Argument(metavar="ORIGINAL")],
+    second: Annotated[Path, typer.Argument(metavar="CANDIDATE")],
+    verification: Any = options(verify_options),
+    knowledge: dict[str, Any] = options(model_options),
+) -> Report:
+    """Run two models on ONNX Runtime and compare their results.
+
+    \b
+    Examples:
+      graphopt verify model.onnx model.opt.onnx
+      graphopt verify model.onnx model.opt.onnx --input-data batch.npz --rtol 1e-3
+    """
+    from graphopt.commands.comparing import verify_files
+
+    output.progress("verifying")
+    return verify_files(first, second, verification, **knowledge)

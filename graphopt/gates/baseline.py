@@ -1,0 +1,184 @@
+"""Comparing a report with a stored one.
+
+A re-export renumbers nodes and inner variables, so things are matched by their exact names
+first, and then by their names without numbers. Only the interface must keep its names.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeAlias
+
+from graphopt.findings import Code, FileError, Finding
+from graphopt.io.text import read_text
+from graphopt.report.json_format import to_json
+from graphopt.report.model import SCHEMA_VERSION, BlockedGroup, Report
+from graphopt.report.wording import headline, listed, shape_text
+
+Record: TypeAlias = dict[str, Any]
+
+_COUNTER_IN_NAME = re.compile(r"(?<=[A-Za-z_./:])[_\d]*\d|(?<=')\d+(?=')")
+_COUNTER = re.compile(r"_?\d+")
+_RANKS = {"note": 0, "warning": 1, "error": 2}
+# These say how the stored run was judged, not what the model was like.
+_VERDICTS = (Code.REGRESSION, Code.INTERFACE_CHANGED, Code.WARNINGS, Code.UNKNOWN_SHAPE)
+
+
+class Baseline:
+    def __init__(self, stored: Record) -> None:
+        self.stored = stored
+
+    def compare(self, report: Report) -> list[Finding]:
+        """Mark the report's findings that the baseline has too, and list what got worse."""
+        old = self._for(report)
+        before = [finding for finding in old["findings"] if finding["code"] not in _VERDICTS]
+        known = _matched(to_json(report.findings), before, _same_finding, _similar_finding)
+        report.findings = [
+            finding._replace(known=twin is not None and _RANKS[finding.severity] <= _RANKS[twin["severity"]])
+            for finding, twin in zip(report.findings, known, strict=True)
+        ]
+        worse = [
+            f"new {finding.severity}: {headline(finding)}"
+            for finding in report.findings
+            if finding.severity != "note" and not finding.known
+        ]
+        worse += [f"new unknown shape: {group.reason}" for group in self.new_groups(report)]
+        conditions = {constraint["condition"] for constraint in old.get("constraints", ())}
+        if old.get("summary"):
+            worse += [
+                f"new constraint on the inputs: {constraint.condition}"
+                for constraint in report.constraints
+                if not any(_follows(constraint.condition, stored) for stored in conditions)
+            ]
+        findings = [Finding(Code.REGRESSION, "error", f"worse than the baseline: {w}") for w in worse]
+        if old.get("summary"):
+            findings += _interface_changes(old, to_json(report.inputs), to_json(report.outputs))
+        return findings
+
+    def new_groups(self, report: Report) -> list[BlockedGroup]:
+        before = self._for(report).get("blocked", [])
+        twins = _matched(to_json(report.blocked), before, _same_group, _similar_group)
+        return [group for group, twin in zip(report.blocked, twins, strict=True) if twin is None]
+
+    def _for(self, report: Report) -> Record:
+        """Of a baseline of several models, the one whose path ends most alike."""
+        if not self.stored.get("reports"):
+            return self.stored
+
+        def likeness(stored: Record) -> int:
+            paths = (PureWindowsPath(p or "").parts[::-1] for p in (stored["model"], report.model))
+            return len(os.path.commonprefix(list(paths)))
+
+        best: Record = max(self.stored["reports"], key=likeness)
+        return best if likeness(best) else {"findings": []}
+
+
+def read_baseline(path: str | os.PathLike[str]) -> Baseline:
+    cure = "write one with --report FILE.json"
+    try:
+        stored = json.loads(read_text(Path(path)))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise FileError(f"the baseline {path} is not JSON ({error}); {cure}") from None
+    version = stored.get("schema_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise FileError(f"the baseline {path} has schema version {version}; upgrade graphopt")
+    if not isinstance(version, int) or not _is_report(stored):
+        raise FileError(f"the baseline {path} is not a graphopt report; {cure}")
+    return Baseline(stored)
+
+
+_FIELDS = {
+    "findings": ("code", "severity", "message"),
+    "blocked": ("variable", "reason"),
+    "constraints": ("condition",),
+    "inputs": ("name", "type"),
+    "outputs": ("name", "type"),
+}
+
+
+def _is_report(stored: Any) -> bool:
+    """Whether it has the fields that are read here."""
+    try:
+        return (
+            all(isinstance(r[f], str) for key, fields in _FIELDS.items() for r in stored.get(key, ()) for f in fields)
+            and all(finding["severity"] in _RANKS for finding in stored["findings"])
+            and all("model" in each and _is_report(each) for each in stored.get("reports") or ())
+        )
+    except (AttributeError, KeyError, TypeError):
+        return False
+
+
+def _matched(
+    new: Sequence[Record], old: Sequence[Record], *keys: Callable[[Record], Hashable]
+) -> list[Record | None]:
+    """For each new record, an old one of its own, by the first key that finds one."""
+    twins: list[Record | None] = [None] * len(new)
+    for key in keys:
+        taken = {id(twin) for twin in twins}
+        free: dict[Hashable, list[Record]] = {}
+        for record in old:
+            if id(record) not in taken:
+                free.setdefault(key(record), []).append(record)
+        for index, record in enumerate(new):
+            if twins[index] is None and (candidates := free.get(key(record))):
+                twins[index] = candidates.pop()
+    return twins
+
+
+def _same_finding(finding: Record) -> Hashable:
+    return finding["code"], finding.get("node"), finding["message"]
+
+
+def _similar_finding(finding: Record) -> Hashable:
+    message = finding["message"]
+    for name in (finding.get("node"), finding.get("variable")):
+        if name and not name.isdigit():
+            message = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "", message)
+    return finding["code"], finding.get("operator"), _COUNTER_IN_NAME.sub("", message)
+
+
+def _same_group(group: Record) -> Hashable:
+    return group["variable"], group.get("operator")
+
+
+def _similar_group(group: Record) -> Hashable:
+    # What a model input lacks is tied to its name; anything else to the operator at its root.
+    return group.get("operator") or _COUNTER.sub("", group["variable"])
+
+
+def _follows(new: str, old: str) -> bool:
+    """Whether inputs that met the old condition meet the new one: equal, or a looser bound."""
+    first, second = (re.fullmatch(r"(.+) (<=|>=) (\d+)(.*)", text) for text in (new, old))
+    if not first or not second or first.group(1, 2, 4) != second.group(1, 2, 4):
+        return new == old
+    return (int(first[3]) - int(second[3])) * (1 if first[2] == "<=" else -1) >= 0
+
+
+def _interface_changes(old: Record, inputs: list[Record], outputs: list[Record]) -> Iterator[Finding]:
+    dims = {dim for v in (*inputs, *old.get("inputs", ())) for dim in v.get("shape") or ()}
+    for kind, current in (("input", inputs), ("output", outputs)):
+        before, after = ({v["name"]: v for v in side} for side in (old.get(f"{kind}s", ()), current))
+        for name in before | after:
+            if name not in after or name not in before:
+                message = f"the {kind} '{name}' is {'gone' if name in before else 'new'}"
+            elif _signature(before[name], dims) != _signature(after[name], dims):
+                message = f"the {kind} '{name}' was {before[name]['type']}, and is {after[name]['type']}"
+            else:
+                continue
+            yield Finding(Code.INTERFACE_CHANGED, "error", message, variable=name)
+        if before.keys() == after.keys() and list(before) != list(after):
+            message = f"the {kind}s changed their order, to {listed(list(after), 6)}"
+            yield Finding(Code.INTERFACE_CHANGED, "error", message)
+
+
+def _signature(variable: Record, input_dims: set[Any]) -> tuple[Any, str]:
+    """A generated symbol is named after an inner variable, so its name is no part of this."""
+
+    def keep(word: re.Match[str]) -> str:
+        return word[0] if word[0] in input_dims or word[0] in ("min", "max") else "?"
+
+    return variable.get("dtype"), re.sub(r"[^\W\d]\w*", keep, shape_text(variable.get("shape")))

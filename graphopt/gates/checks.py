@@ -1,0 +1,110 @@
+"""The gates. Each one that fails adds an error to the report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
+
+from graphopt.findings import Code, Exit, Finding, UsageError
+from graphopt.report.model import BlockedGroup, Report
+from graphopt.report.wording import byte_size, counted, listed
+
+if TYPE_CHECKING:
+    from graphopt.gates.baseline import Baseline
+
+FailOn: TypeAlias = Literal["error", "warning", "unknown-shape"]
+
+
+class Gates(NamedTuple):
+    """What a model must meet. Errors always fail, unless ignored or known from the baseline."""
+
+    require_static: bool = False
+    fail_on: Sequence[FailOn] = ()
+    max_nodes: int | None = None
+    max_size: int | None = None  # Bytes, with external data.
+    forbid_ops: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    baseline: str | os.PathLike[str] | None = None
+
+
+class Gatekeeper:
+    """Made before the long work, so that a mistake in the gates shows at once."""
+
+    def __init__(self, gates: Gates) -> None:
+        for code in gates.ignore:
+            if code not in list(Code):
+                raise UsageError.unknown("finding code", code, Code)
+        for level in gates.fail_on:
+            if level not in get_args(FailOn):
+                raise UsageError.unknown("--fail-on level", level, get_args(FailOn))
+        self.gates = gates
+        self.baseline: Baseline | None = None
+        if gates.baseline is not None:
+            from graphopt.gates.baseline import read_baseline
+
+            self.baseline = read_baseline(gates.baseline)
+
+    def judge(self, report: Report) -> None:
+        """Add the gates' findings, and set the exit code."""
+        gates, new_groups = self.gates, report.blocked
+        self._keep(report, report.findings + list(_budgets(report, gates)))
+        verdicts = []
+        if self.baseline is not None:
+            new_groups = self.baseline.new_groups(report)
+            verdicts += self.baseline.compare(report)
+        warnings = [f for f in report.findings if f.severity == "warning" and not f.known]
+        if "warning" in gates.fail_on and warnings:
+            verdicts.append(_error(Code.WARNINGS, f"{counted(len(warnings), 'warning')}, and --fail-on forbids any"))
+        if "unknown-shape" in gates.fail_on and new_groups:
+            verdicts.append(_unknown_shapes(new_groups))
+        self._keep(report, report.findings + verdicts)
+        if any(f.severity == "error" and not f.known for f in report.findings):
+            report.exit_code = max(report.exit_code, int(Exit.MODEL))
+
+    def _keep(self, report: Report, findings: list[Finding]) -> None:
+        report.findings = [finding for finding in findings if finding.code not in self.gates.ignore]
+
+
+def _budgets(report: Report, gates: Gates) -> Iterator[Finding]:
+    if gates.require_static:
+        yield from _dynamic_shapes(report)
+    if (summary := report.summary) is None:
+        return
+    if gates.max_nodes is not None and summary.nodes > gates.max_nodes:
+        message = f"{counted(summary.nodes, 'node')}, but the budget is {gates.max_nodes:,}"
+        yield _error(Code.TOO_MANY_NODES, message)
+    size = summary.file_bytes
+    if gates.max_size is not None and size is not None and size > gates.max_size:
+        over = f"{byte_size(size - gates.max_size)} over the budget of {byte_size(gates.max_size)}"
+        yield _error(Code.FILE_TOO_LARGE, f"the model takes {byte_size(size)}, {over}")
+    forbidden = {name.lower().replace("::", ".") for name in gates.forbid_ops}
+    for key, count in summary.operators.items():
+        if forbidden & {key.lower().replace("::", "."), key.lower().rpartition("::")[2]}:
+            nodes = dict.fromkeys(v.node for v in report.variables if v.operator == key and v.node)
+            message = f"{key} is forbidden, but the model has {counted(count, 'such node')}"
+            details = (f"at {listed(list(nodes), 5)}",) if nodes else ()
+            yield _error(Code.FORBIDDEN_OPERATOR, message)._replace(details=details)
+
+
+def _dynamic_shapes(report: Report) -> Iterator[Finding]:
+    dynamic = [variable for variable in report.variables if variable.shape_kind != "CONST"]
+    if not dynamic:
+        return
+    free = dict.fromkeys(d for v in report.inputs for d in v.shape or () if isinstance(d, str))
+    pins = " ".join(f"--dim {name}=N" for name in free)
+    yield _error(Code.NOT_STATIC, f"{counted(len(dynamic), 'variable')} without a static shape")._replace(
+        variable=dynamic[0].name,
+        details=tuple(f"{variable.name}  {variable.type}" for variable in dynamic[:3]),
+        hint=f"pin the input dims: {pins}" if free else "see what blocks the unknown shapes",
+    )
+
+
+def _unknown_shapes(groups: list[BlockedGroup]) -> Finding:
+    message = f"shapes are unknown for {counted(len(groups), 'reason')}, and --fail-on forbids any"
+    details = tuple(group.reason for group in groups[:5])
+    return _error(Code.UNKNOWN_SHAPE, message)._replace(variable=groups[0].variable, details=details)
+
+
+def _error(code: Code, message: str) -> Finding:
+    return Finding(code, "error", message)
