@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from graphopt import __version__
-from graphopt.findings import Exit, UsageError
+from graphopt.findings import Exit
 
 COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
 
@@ -37,7 +37,7 @@ def run(arguments: Sequence[str]) -> int:
     app = build_app([name] if name else COMMANDS)
     try:
         code = app(list(arguments) or ["--help"], prog_name="graphopt", standalone_mode=False)
-    except (typer.TyperException, UsageError) as error:
+    except Exception as error:
         from .output import report_unparsed
 
         return report_unparsed(name, arguments, error)

@@ -55,7 +55,7 @@ def _nearest() -> Path | None:
 def _read(path: Path) -> dict[str, Any]:
     import tomllib
 
-    from graphopt.io.text import read_text
+    from graphopt.text_files import read_text
 
     try:
         document = tomllib.loads(read_text(path))
@@ -111,7 +111,9 @@ def _settings_of(command: Any) -> dict[str, Any]:
 def _as_given(key: str, value: Any, option: Any, path: Path) -> Any:
     """A setting in the form that its flag would take."""
     if isinstance(value, dict):
-        pairs = ((k, v if isinstance(v, str) else json.dumps(v, default=str)) for k, v in value.items())
+        pairs = (
+            (k, v if isinstance(v, str) else json.dumps(v, default=str)) for k, v in value.items()
+        )
         value = [f"{name}{_SEPARATORS[key]}{text}" for name, text in pairs]
     items = value if isinstance(value, list) else [value]
     if option.is_flag != all(isinstance(item, bool) for item in items) and items:

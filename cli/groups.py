@@ -32,13 +32,20 @@ def model_options(
         list[Path] | None, repeatable("FILE.toml", "Declare operators that graphopt doesn't know.")
     ] = None,
     trust_declared: Annotated[
-        bool, typer.Option(help="Accept the file's own shapes where inference has none.", show_default=False)
+        bool,
+        typer.Option(
+            help="Accept the file's own shapes where inference has none.", show_default=False
+        ),
     ] = False,
 ) -> dict[str, Any]:
-    def pins(name: str, given: list[str] | None, parse: Callable[[str], tuple[str, T]]) -> dict[str, T]:
+    def pins(
+        name: str, given: list[str] | None, parse: Callable[[str], tuple[str, T]]
+    ) -> dict[str, T]:
         """Flags replace the configuration's pins name by name."""
         configured = (context.default_map or {}).get(name)
-        return parsing.assignments(f"--{name}", configured, parse) | parsing.assignments(f"--{name}", given, parse)
+        return parsing.assignments(f"--{name}", configured, parse) | parsing.assignments(
+            f"--{name}", given, parse
+        )
 
     return {
         "dims": pins("dim", dim, parsing.dim),
@@ -65,7 +72,9 @@ def gate_options(
     forbid_op: Annotated[
         list[str] | None, repeatable("OP,OP", "Fail if the model has these operators.")
     ] = None,
-    ignore: Annotated[list[str] | None, repeatable("CODE", "Silence findings with this code.")] = None,
+    ignore: Annotated[
+        list[str] | None, repeatable("CODE", "Silence findings with this code.")
+    ] = None,
     baseline: Annotated[
         Path | None,
         typer.Option(metavar="REPORT.json", help="Fail only on what is new or worse than there."),
@@ -89,7 +98,9 @@ def replica_options(
     equal: Annotated[
         list[str] | None, repeatable("GLOB", "These start out the same on all replicas.")
     ] = None,
-    differs: Annotated[list[str] | None, repeatable("GLOB", "These may start out different.")] = None,
+    differs: Annotated[
+        list[str] | None, repeatable("GLOB", "These may start out different.")
+    ] = None,
     expect_equal: Annotated[
         list[str] | None, repeatable("GLOB", "Fail unless these are certain to be the same.")
     ] = None,
@@ -110,7 +121,8 @@ def replica_options(
 
 def verify_options(
     input_data: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Verify on these inputs, not on generated ones.")
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="Verify on these inputs, not on generated ones."),
     ] = None,
     rtol: Annotated[
         float | None, typer.Option(metavar="X", min=0, help="Relative tolerance of verification.")
@@ -118,7 +130,9 @@ def verify_options(
     atol: Annotated[
         float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance of verification.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed of the generated inputs.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Seed of the generated inputs.")
+    ] = 0,
 ) -> "VerifyOptions":
     from graphopt.verify import VerifyOptions
 

@@ -15,18 +15,26 @@ from .output import Output
 @command
 def infer(
     output: Output,
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Models, or folders of them.")],
+    models: Annotated[
+        list[Path], typer.Argument(metavar="MODEL", help="Models, or folders of them.")
+    ],
     out: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Write the model with its shapes; a folder for several."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the model with its shapes; a folder for several.",
         ),
     ] = None,
     sweep: Annotated[
         list[str] | None, repeatable("NAME=SIZES", "Try every combination of these: batch=1,8.")
     ] = None,
     jobs: Annotated[
-        int, typer.Option("--jobs", "-j", metavar="N", min=0, help="Models at a time; 0 for one a core.")
+        int,
+        typer.Option(
+            "--jobs", "-j", metavar="N", min=0, help="Models at a time; 0 for one a core."
+        ),
     ] = 1,
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -94,7 +95,9 @@ class Output:
                 sys.stdout.write(render(report, self.format, everything=self.everything))
             elif self.verbosity >= 0:
                 verbose = self.verbosity > 0
-                terminal.show(outline(report, everything=self.everything, verbose=verbose), sys.stdout)
+                terminal.show(
+                    outline(report, everything=self.everything, verbose=verbose), sys.stdout
+                )
             elif report.exit_code:
                 for each in (report, *(report.reports or ())):
                     terminal.show(list(problems(each, self.everything)), sys.stdout)
@@ -130,7 +133,9 @@ def output_options(
     ] = "text",
     report: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Also write a .html, .json, .md or .xml report. Repeatable."),
+        typer.Option(
+            metavar="FILE", help="Also write a .html, .json, .md or .xml report. Repeatable."
+        ),
     ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Cut no list short, and show every variable.")
@@ -164,7 +169,10 @@ def output_options(
     output.files, output.plugins = report or (), plugin or ()
     named = (context.params.get(name) for name in ("models", "model", "first", "second", "out"))
     output.models = [
-        Path(path) for each in named if each for path in (each if isinstance(each, tuple | list) else [each])
+        Path(path)
+        for each in named
+        if each
+        for path in (each if isinstance(each, tuple | list) else [each])
     ]
     return output
 
@@ -172,9 +180,11 @@ def output_options(
 def report_unparsed(command: str | None, arguments: Sequence[str], error: Exception) -> int:
     """Report a command line that couldn't be parsed, in the format that it seems to ask for."""
     words = [part for argument in arguments for part in argument.split("=", 1)]
-    asked = [value for flag, value in zip(words, words[1:], strict=False) if flag == "--format"]
+    asked = [value for flag, value in pairwise(words) if flag == "--format"]
     format = asked[-1] if asked and asked[-1] in _MACHINE_FORMATS else "text"
-    if not isinstance(error, GraphoptError):
+    if isinstance(error, typer.TyperException):
         message = getattr(error, "format_message", error.__str__)()
         error = UsageError(f"{message} (see graphopt {f'{command} ' if command else ''}--help)")
-    return Output(command or "", format).fail(error)
+    output = Output(command or "", format)
+    output.debug = "--debug" in arguments
+    return output.fail(error)

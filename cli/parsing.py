@@ -21,7 +21,9 @@ def names(values: Iterable[str] | None) -> list[str]:
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
 
 
-def assignments(flag: str, values: Iterable[str] | None, parse: Callable[[str], tuple[str, T]]) -> dict[str, T]:
+def assignments(
+    flag: str, values: Iterable[str] | None, parse: Callable[[str], tuple[str, T]]
+) -> dict[str, T]:
     found: dict[str, T] = {}
     for text in values or ():
         try:
@@ -76,7 +78,9 @@ def state(text: str) -> tuple[str, str]:
 
 def byte_count(text: str) -> int:
     """10MB is 10,000,000 bytes, and 10MiB is 10 * 2**20."""
-    match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?([kmgt]?)(i?)b?", text.strip().lower().replace("_", ""))
+    match = re.fullmatch(
+        r"(\d+(?:\.\d*)?|\.\d+) ?([kmgt]?)(i?)b?", text.strip().lower().replace("_", "")
+    )
     if match is None or (match[3] and not match[2]):
         raise UsageError(f"can't read the size '{text}': write it as 10MB, 1.5GiB or 4096")
     return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])

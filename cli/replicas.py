@@ -15,7 +15,8 @@ from .output import Output
 def replicas(
     output: Output,
     models: Annotated[
-        list[Path], typer.Argument(metavar="MODEL...", help="A model, or the ranks of a sharded one.")
+        list[Path],
+        typer.Argument(metavar="MODEL", help="A model, or the ranks of a sharded one."),
     ],
     facts: Any = options(replica_options),
     knowledge: dict[str, Any] = options(model_options),

@@ -18,36 +18,56 @@ from .output import Output
 def run_passes(
     output: Output,
     models: Annotated[
-        list[Path], typer.Argument(metavar="MODEL...", help="A model, or the ranks of a sharded one.")
+        list[Path],
+        typer.Argument(metavar="MODEL", help="A model, or the ranks of a sharded one."),
     ],
     out: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Where to write; a folder for ranks. Default: STEM.opt.onnx"
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Where to write; a folder for ranks. Default: STEM.opt.onnx",
         ),
     ] = None,
-    passes: Annotated[list[str] | None, repeatable("A,B", "Run only these, and what they need.")] = None,
+    passes: Annotated[
+        list[str] | None, repeatable("A,B", "Run only these, and what they need.")
+    ] = None,
     skip: Annotated[list[str] | None, repeatable("A,B", "Leave these passes out.")] = None,
     opset: Annotated[
         int | None, typer.Option(metavar="N", help="First upgrade the model to this opset.")
     ] = None,
-    inputs: Annotated[list[str] | None, repeatable("A,B", "Cut the model at these new inputs.")] = None,
-    outputs: Annotated[list[str] | None, repeatable("A,B", "Cut the model at these new outputs.")] = None,
+    inputs: Annotated[
+        list[str] | None, repeatable("A,B", "Cut the model at these new inputs.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, repeatable("A,B", "Cut the model at these new outputs.")
+    ] = None,
     freeze_initializers: Annotated[
-        bool, typer.Option(help="Treat initializers that are also inputs as constants.", show_default=False)
+        bool,
+        typer.Option(
+            help="Treat initializers that are also inputs as constants.", show_default=False
+        ),
     ] = False,
     external_data: Annotated[
         bool | None,
-        typer.Option(help="Put weights in a file beside the model. Default: as they were.", show_default=False),
+        typer.Option(
+            help="Put weights in a file beside the model. Default: as they were.",
+            show_default=False,
+        ),
     ] = None,
     verify: Annotated[
-        bool, typer.Option(help="Compare the result with the original on ONNX Runtime.", show_default=False)
+        bool,
+        typer.Option(
+            help="Compare the result with the original on ONNX Runtime.", show_default=False
+        ),
     ] = False,
     time_passes: Annotated[
         bool, typer.Option("--time-passes", help="Show how long each pass and analysis took.")
     ] = False,
     print_after: Annotated[
-        list[str] | None, repeatable("PASS", "Print the graph to standard error after it, or 'all'.")
+        list[str] | None,
+        repeatable("PASS", "Print the graph to standard error after it, or 'all'."),
     ] = None,
     check_each: Annotated[
         bool, typer.Option("--check-each", help="Check the graph after every pass.")

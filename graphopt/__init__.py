@@ -1,3 +1,54 @@
-"""A graph optimizer for ONNX models."""
+"""A graph optimizer for ONNX models.
+
+The names here and in `graphopt.plugin` are the public interface. Each is imported on first use,
+so that the command line starts without onnx and numpy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphopt.api import infer, optimize, what_if
+    from graphopt.findings import Finding, GraphoptError
+    from graphopt.gates import Gates
+    from graphopt.replica import ReplicaOptions
+    from graphopt.report.formats import render
+    from graphopt.report.model import Report
+    from graphopt.result import Result
+    from graphopt.verify import VerifyOptions
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Finding",
+    "Gates",
+    "GraphoptError",
+    "ReplicaOptions",
+    "Report",
+    "Result",
+    "VerifyOptions",
+    "infer",
+    "optimize",
+    "render",
+    "what_if",
+]
+
+_HOMES = {
+    "Finding": "findings",
+    "Gates": "gates",
+    "GraphoptError": "findings",
+    "ReplicaOptions": "replica",
+    "Report": "report.model",
+    "Result": "result",
+    "VerifyOptions": "verify",
+    "infer": "api",
+    "optimize": "api",
+    "render": "report.formats",
+    "what_if": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphopt' has no attribute '{name}'")
+    return getattr(import_module(f"graphopt.{_HOMES[name]}"), name)

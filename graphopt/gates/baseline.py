@@ -10,14 +10,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from itertools import takewhile
+from operator import eq
+from pathlib import PureWindowsPath
 from typing import Any, TypeAlias
 
 from graphopt.findings import Code, FileError, Finding
-from graphopt.io.text import read_text
 from graphopt.report.json_format import to_json
 from graphopt.report.model import SCHEMA_VERSION, BlockedGroup, Report
 from graphopt.report.wording import headline, listed, shape_text
+from graphopt.text_files import read_text
 
 Record: TypeAlias = dict[str, Any]
 
@@ -38,7 +40,9 @@ class Baseline:
         before = [finding for finding in old["findings"] if finding["code"] not in _VERDICTS]
         known = _matched(to_json(report.findings), before, _same_finding, _similar_finding)
         report.findings = [
-            finding._replace(known=twin is not None and _RANKS[finding.severity] <= _RANKS[twin["severity"]])
+            finding._replace(
+                known=twin is not None and _RANKS[finding.severity] <= _RANKS[twin["severity"]]
+            )
             for finding, twin in zip(report.findings, known, strict=True)
         ]
         worse = [
@@ -54,7 +58,9 @@ class Baseline:
                 for constraint in report.constraints
                 if not any(_follows(constraint.condition, stored) for stored in conditions)
             ]
-        findings = [Finding(Code.REGRESSION, "error", f"worse than the baseline: {w}") for w in worse]
+        findings = [
+            Finding(Code.REGRESSION, "error", f"worse than the baseline: {w}") for w in worse
+        ]
         if old.get("summary"):
             findings += _interface_changes(old, to_json(report.inputs), to_json(report.outputs))
         return findings
@@ -71,7 +77,7 @@ class Baseline:
 
         def likeness(stored: Record) -> int:
             paths = (PureWindowsPath(p or "").parts[::-1] for p in (stored["model"], report.model))
-            return len(os.path.commonprefix(list(paths)))
+            return sum(takewhile(bool, map(eq, *paths)))
 
         best: Record = max(self.stored["reports"], key=likeness)
         return best if likeness(best) else {"findings": []}
@@ -80,7 +86,7 @@ class Baseline:
 def read_baseline(path: str | os.PathLike[str]) -> Baseline:
     cure = "write one with --report FILE.json"
     try:
-        stored = json.loads(read_text(Path(path)))
+        stored = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
         raise FileError(f"the baseline {path} is not JSON ({error}); {cure}") from None
     version = stored.get("schema_version") if isinstance(stored, dict) else None
@@ -104,7 +110,12 @@ def _is_report(stored: Any) -> bool:
     """Whether it has the fields that are read here."""
     try:
         return (
-            all(isinstance(r[f], str) for key, fields in _FIELDS.items() for r in stored.get(key, ()) for f in fields)
+            all(
+                isinstance(r[f], str)
+                for key, fields in _FIELDS.items()
+                for r in stored.get(key, ())
+                for f in fields
+            )
             and all(finding["severity"] in _RANKS for finding in stored["findings"])
             and all("model" in each and _is_report(each) for each in stored.get("reports") or ())
         )
@@ -158,15 +169,21 @@ def _follows(new: str, old: str) -> bool:
     return (int(first[3]) - int(second[3])) * (1 if first[2] == "<=" else -1) >= 0
 
 
-def _interface_changes(old: Record, inputs: list[Record], outputs: list[Record]) -> Iterator[Finding]:
+def _interface_changes(
+    old: Record, inputs: list[Record], outputs: list[Record]
+) -> Iterator[Finding]:
     dims = {dim for v in (*inputs, *old.get("inputs", ())) for dim in v.get("shape") or ()}
     for kind, current in (("input", inputs), ("output", outputs)):
-        before, after = ({v["name"]: v for v in side} for side in (old.get(f"{kind}s", ()), current))
+        before, after = (
+            {v["name"]: v for v in side} for side in (old.get(f"{kind}s", ()), current)
+        )
         for name in before | after:
             if name not in after or name not in before:
                 message = f"the {kind} '{name}' is {'gone' if name in before else 'new'}"
             elif _signature(before[name], dims) != _signature(after[name], dims):
-                message = f"the {kind} '{name}' was {before[name]['type']}, and is {after[name]['type']}"
+                message = (
+                    f"the {kind} '{name}' was {before[name]['type']}, and is {after[name]['type']}"
+                )
             else:
                 continue
             yield Finding(Code.INTERFACE_CHANGED, "error", message, variable=name)

@@ -55,7 +55,11 @@ class Gatekeeper:
             verdicts += self.baseline.compare(report)
         warnings = [f for f in report.findings if f.severity == "warning" and not f.known]
         if "warning" in gates.fail_on and warnings:
-            verdicts.append(_error(Code.WARNINGS, f"{counted(len(warnings), 'warning')}, and --fail-on forbids any"))
+            verdicts.append(
+                _error(
+                    Code.WARNINGS, f"{counted(len(warnings), 'warning')}, and --fail-on forbids any"
+                )
+            )
         if "unknown-shape" in gates.fail_on and new_groups:
             verdicts.append(_unknown_shapes(new_groups))
         self._keep(report, report.findings + verdicts)
@@ -93,7 +97,9 @@ def _dynamic_shapes(report: Report) -> Iterator[Finding]:
         return
     free = dict.fromkeys(d for v in report.inputs for d in v.shape or () if isinstance(d, str))
     pins = " ".join(f"--dim {name}=N" for name in free)
-    yield _error(Code.NOT_STATIC, f"{counted(len(dynamic), 'variable')} without a static shape")._replace(
+    yield _error(
+        Code.NOT_STATIC, f"{counted(len(dynamic), 'variable')} without a static shape"
+    )._replace(
         variable=dynamic[0].name,
         details=tuple(f"{variable.name}  {variable.type}" for variable in dynamic[:3]),
         hint=f"pin the input dims: {pins}" if free else "see what blocks the unknown shapes",
@@ -103,7 +109,9 @@ def _dynamic_shapes(report: Report) -> Iterator[Finding]:
 def _unknown_shapes(groups: list[BlockedGroup]) -> Finding:
     message = f"shapes are unknown for {counted(len(groups), 'reason')}, and --fail-on forbids any"
     details = tuple(group.reason for group in groups[:5])
-    return _error(Code.UNKNOWN_SHAPE, message)._replace(variable=groups[0].variable, details=details)
+    return _error(Code.UNKNOWN_SHAPE, message)._replace(
+        variable=groups[0].variable, details=details
+    )
 
 
 def _error(code: Code, message: str) -> Finding:

@@ -13,6 +13,7 @@ from graphopt.inference.engine import Inference
 from graphopt.inference.indices import index_limits
 from graphopt.inference.kinds import Kind, classify
 from graphopt.inference.pins import Pins, apply_pins, find_variable
+from graphopt.inference.starting import infer_model
 from graphopt.inference.subgraphs import Reach
 from graphopt.inference.symbols import Origin
 
@@ -33,5 +34,6 @@ __all__ = [
     "diagnose",
     "find_variable",
     "index_limits",
+    "infer_model",
     "trust_declared",
 ]

@@ -51,6 +51,12 @@ def check_output(path: str | os.PathLike[str]) -> None:
         probe.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    """Write a text file whole or not at all."""
+    with replacing(path, durable=False) as replacement:
+        replacement.stage([text.encode(errors="backslashreplace")], like=path).replace(path)
+
+
 @contextmanager
 def replacing(target: Path, *, durable: bool) -> Iterator[Replacement]:
     """Has the target to itself, and leaves no scratch files, nor those of a killed run."""

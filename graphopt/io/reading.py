@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 from onnx import GraphProto, ModelProto
 
@@ -16,10 +17,12 @@ from graphopt.io.storage import Storage
 from graphopt.io.stored import StoredModel, storage_of
 from graphopt.ir import Function, Graph, Model, Value
 
+Source: TypeAlias = str | os.PathLike[str] | ModelProto
+
 _LISTED_FILES = 5
 
 
-def read_model(source: str | os.PathLike[str] | ModelProto) -> Model:
+def read_model(source: Source) -> Model:
     """Read a file in any of ONNX's forms, leaving its weights on disk, or copy a proto.
 
     A model that can be read but is wrong has `findings`; otherwise `FileError` is raised.

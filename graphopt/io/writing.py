@@ -87,6 +87,11 @@ def write_model(
     return wire.length(pieces) + wire.length(data)
 
 
+def encoded_size(model: Model, annotations: Annotations | None = None) -> int:
+    """The bytes that `write_model` would write, give or take the data file's name."""
+    return sum(map(wire.length, _encode(model, annotations, None, "model.onnx.data")))
+
+
 def _encode(
     model: Model, annotations: Annotations | None, external: bool | None, location: str
 ) -> tuple[Pieces, Pieces]:

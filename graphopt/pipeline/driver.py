@@ -27,7 +27,7 @@ def editable_graphs(unit: Unit) -> Iterator[Graph]:
         graph = stack.pop()
         if graph.owner is not None:
             inference.settle()
-            if not is_attached(graph.owner) or inference.fails(graph):
+            if not is_attached(graph.owner) or inference.failure_in(graph):
                 continue
         yield graph
         owners = (node for node in reversed(graph) if node.subgraphs and not node.pinned)

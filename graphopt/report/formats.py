@@ -8,7 +8,14 @@ from graphopt.findings import UsageError
 from graphopt.report.model import Report
 from graphopt.report.outline import outline
 
-_BY_EXTENSION = {".html": "html", ".htm": "html", ".json": "json", ".md": "markdown", ".xml": "junit", ".txt": "text"}
+_BY_EXTENSION = {
+    ".html": "html",
+    ".htm": "html",
+    ".json": "json",
+    ".md": "markdown",
+    ".xml": "junit",
+    ".txt": "text",
+}
 
 
 def format_of(path: Path) -> str:

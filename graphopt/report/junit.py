@@ -15,7 +15,9 @@ _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 
 def render_junit(report: Report) -> str:
     root = ElementTree.Element("testsuites", name=f"graphopt {report.command}")
-    reports = [*([report] if report.findings else []), *report.reports] if report.reports else [report]
+    reports = (
+        [*([report] if report.findings else []), *report.reports] if report.reports else [report]
+    )
     root.extend(map(_suite, reports))
     for element in (root, *root):
         for total, tag in _TOTALS.items():

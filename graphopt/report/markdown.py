@@ -12,7 +12,9 @@ from graphopt.report.wording import printable
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.
 
 # Besides markup: what would mention a user, link an issue or a site, or start a formula.
-_ACTIVE = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\.")
+_ACTIVE = re.compile(
+    r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\."
+)
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;", "#": "\\#&#8203;"}
 
 
@@ -46,7 +48,9 @@ def _block(block: Block) -> Iterator[str]:
 
 def _table(table: Table) -> Iterator[str]:
     header = table.header or [""] * max(map(len, table.rows), default=0)
-    used = [index for index, title in enumerate(header) if title or any(r[index] for r in table.rows)]
+    used = [
+        index for index, title in enumerate(header) if title or any(r[index] for r in table.rows)
+    ]
     yield _row([_text(header[index]) for index in used])
     yield _row(["--:" if index in table.numeric else "---" for index in used])
     yield from (_row([_text(row[index]) for index in used]) for row in table.rows)
@@ -63,4 +67,6 @@ def _tree(node: Explanation, depth: int) -> Iterator[str]:
 
 
 def _text(text: str) -> str:
-    return _ACTIVE.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text).strip())
+    return _ACTIVE.sub(
+        lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text).strip()
+    )

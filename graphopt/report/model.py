@@ -7,6 +7,7 @@ reports and script against them, so fields are only ever added.
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
@@ -214,3 +215,7 @@ class Report:
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "variables": self.variables, "_list_variables": list}
+
+    def detached(self) -> Report:
+        """A complete copy that no longer holds on to the model."""
+        return copy(self)

@@ -104,9 +104,13 @@ def verification(report: Report, everything: bool) -> Iterator[Block]:
         return
     yield Heading("Verification")
     same = sum(output.outcome == "same" for output in result.outputs)
-    inner = f", as do {counted(result.inner_tensors, 'inner tensor')}" if result.inner_tensors else ""
+    inner = (
+        f", as do {counted(result.inner_tensors, 'inner tensor')}" if result.inner_tensors else ""
+    )
     runs = f"in {counted(len(result.runs), 'run')}"
-    yield Line(f"{result.outcome}: {same} of {counted(len(result.outputs), 'output')} agree {runs}{inner}")
+    yield Line(
+        f"{result.outcome}: {same} of {counted(len(result.outputs), 'output')} agree {runs}{inner}"
+    )
     others = [output for output in result.outputs if everything or output.outcome != "same"]
     shown, rest = _cut(others, _SHOWN_ROWS, everything, "more output")
     rows = [
@@ -144,7 +148,9 @@ def differences(report: Report, everything: bool) -> Iterator[Block]:
     for aspect in dict.fromkeys(difference.aspect for difference in report.differences):
         found = [difference for difference in report.differences if difference.aspect == aspect]
         shown, rest = _cut(found, _SHOWN_DIFFERENCES, everything, "more difference")
-        rows = [(d.name, *("-" if x is None else str(x) for x in (d.before, d.after))) for d in shown]
+        rows = [
+            (d.name, *("-" if x is None else str(x) for x in (d.before, d.after))) for d in shown
+        ]
         yield Heading(aspect.capitalize() + ("" if aspect == "size" else "s"))
         yield from (Table(("", "first", "second"), rows), *rest)
 
@@ -164,7 +170,9 @@ def _interface(report: Report, everything: bool) -> Iterator[Block]:
             yield from (Heading(title), Table(None, shown), *rest)
 
 
-def _interface_rows(variables: list[Variable], report: Report, merge: bool) -> list[tuple[str, ...]]:
+def _interface_rows(
+    variables: list[Variable], report: Report, merge: bool
+) -> list[tuple[str, ...]]:
     """In a long list, names that differ only in a number share a row, as a KV cache's do."""
     show_replicas = report.replicas is not None and (
         report.replicas.distributed or report.command == "replicas"
@@ -205,7 +213,9 @@ def _facts(report: Report, everything: bool) -> Iterator[Block]:
         rows.append(("multiply-adds", _brief(amount(costs.multiply_adds), everything)))
         if costs.peak_activation_bytes is not None:
             at = f" at {wording.sizes_text(costs.sizes)}" if costs.sizes else ""
-            rows.append(("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything)))
+            rows.append(
+                ("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything))
+            )
         if costs.uncounted:
             rows.append(("not counted", wording.listed(costs.uncounted, 100 if everything else 3)))
     yield from (Heading("Model"), Table(None, rows))
@@ -239,7 +249,9 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
             for entry in passes
             if entry.changes or analyses
         ]
-        table += [(f"{n} (analysis)", "", "", f"{s * 1000:.1f} ms", "") for n, s in analyses.items()]
+        table += [
+            (f"{n} (analysis)", "", "", f"{s * 1000:.1f} ms", "") for n, s in analyses.items()
+        ]
         header = ("", "changes", "nodes", "time" if analyses else "", "rules")
         yield from (Heading("Passes"), Table(header, table, (1, 2, 3)))
 

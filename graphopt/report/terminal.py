@@ -84,4 +84,6 @@ def _tree(node: Explanation, branch: str, trunk: str) -> Iterator[Row]:
     yield 0, [(branch, "faint"), (printable(node.text), "" if branch else "heading")]
     for number, child in enumerate(node.children, start=1):
         last = number == len(node.children)
-        yield from _tree(child, trunk + ("`- " if last else "|- "), trunk + ("   " if last else "|  "))
+        yield from _tree(
+            child, trunk + ("`- " if last else "|- "), trunk + ("   " if last else "|  ")
+        )

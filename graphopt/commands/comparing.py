@@ -1,0 +1,80 @@
+"""`graphopt diff` and `graphopt verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from graphopt.commands.inspecting import inferred
+from graphopt.extensions import extended
+from graphopt.findings import Exit
+from graphopt.inference import Pins
+from graphopt.io import read_model, require_weights
+from graphopt.report import building
+from graphopt.report.model import Difference, Report, Size
+
+if TYPE_CHECKING:
+    from graphopt.verify import VerifyOptions
+
+
+def diff_files(first: Path, second: Path, **knowledge: Any) -> Report:
+    """Differences are no failure. A model's own errors are left to `infer`."""
+    with inferred([first, second], **knowledge) as inferences:
+        a, b = reports = [building.examination("diff", inference) for inference in inferences]
+        for report, inference in zip(reports, inferences, strict=True):
+            building.describe(report, inference)
+        return Report("diff", f"{first} -> {second}", differences=list(_differences(a, b)))
+
+
+def verify_files(
+    original: Path,
+    candidate: Path,
+    options: VerifyOptions,
+    ops: Any,
+    trust_declared: bool,
+    **pins: Any,
+) -> Report:
+    from graphopt.verify import prepare_verification, verify
+
+    prepare_verification(options)
+    with extended(ops):
+        models = [read_model(original), read_model(candidate)]
+        for model in models:
+            require_weights(model)
+        verdict = verify(models[0], models[1], options, pins=Pins(**pins))
+    report = Report("verify", f"{original} -> {candidate}")
+    building.add_verdict(report, verdict)
+    report.exit_code = int(Exit.VERIFICATION if verdict.outcome == "failed" else Exit.OK)
+    return report
+
+
+def _differences(a: Report, b: Report) -> Iterator[Difference]:
+    assert a.summary is not None and b.summary is not None
+    yield from _changed("input", *(_interface(report, "inputs") for report in (a, b)))
+    yield from _changed("output", *(_interface(report, "outputs") for report in (a, b)))
+    summaries = (a.summary, b.summary)
+    yield from _changed("opset", *({**s.opsets, "IR version": s.ir_version} for s in summaries))
+    yield from _changed("size", *({"nodes": s.nodes, "bytes": s.file_bytes} for s in summaries))
+    counts = dict.fromkeys(sorted({*a.summary.operators, *b.summary.operators}), 0)
+    yield from _changed("operator", *(counts | s.operators for s in summaries))
+    before, after = ({v.name: v.type for v in report.variables} for report in (a, b))
+    interface = {v.name for report in (a, b) for v in (*report.inputs, *report.outputs)}
+    shared = [name for name in before if name in after and name not in interface]
+    yield from _changed(
+        "shape", *({name: side[name] for name in shared} for side in (before, after))
+    )
+
+
+def _interface(report: Report, side: Literal["inputs", "outputs"]) -> dict[str, str]:
+    return {variable.name: variable.type for variable in getattr(report, side)}
+
+
+def _changed(
+    aspect: Any, before: Mapping[str, Size | None], after: Mapping[str, Size | None]
+) -> Iterator[Difference]:
+    for name in {**before, **after}:
+        if before.get(name) != after.get(name):
+            yield Difference(aspect, name, before.get(name), after.get(name))
+    if aspect in ("input", "output") and before.keys() == after.keys() and [*before] != [*after]:
+        yield Difference(aspect, "(order)", ", ".join(before), ", ".join(after))

@@ -1,0 +1,69 @@
+"""What `infer` and `optimize` return."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx import ModelProto
+
+from graphopt.findings import FileError, GraphoptError, UsageError
+from graphopt.io import Annotations, to_proto, write_model
+from graphopt.ir import Model
+from graphopt.report.model import Report
+
+
+class Result:
+    """A report, and the model that it describes. The weights are still in the source file."""
+
+    def __init__(
+        self,
+        report: Report,
+        ranks: Sequence[tuple[Model, Annotations]] = (),
+        refusal: GraphoptError | None = None,
+    ) -> None:
+        self.report = report
+        self._ranks = ranks
+        self._refusal = refusal  # Why there is no model to give.
+
+    def to_proto(self, rank: int = 0) -> ModelProto:
+        """The model, with its weights loaded."""
+        if self._refusal is not None:
+            raise self._refusal
+        return to_proto(*self._ranks[rank])
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+        """Write the model, whole or not at all. For several ranks, `path` is a folder.
+
+        Weights stay inline or external as they were, unless `external_data` says otherwise.
+        """
+        if self._refusal is not None:
+            raise self._refusal
+        targets = [Path(path)]
+        if len(self._ranks) > 1:
+            sources = [m.path or Path(f"rank{i}.onnx") for i, (m, _) in enumerate(self._ranks)]
+            targets = paths_in_folder(Path(path), sources)
+        sizes = [
+            write_model(model, target, annotations, external_data=external_data)
+            for target, (model, annotations) in zip(targets, self._ranks, strict=True)
+        ]
+        report = self.report
+        report.written += map(str, targets)
+        if report.optimization is not None and report.summary is not None:
+            report.summary = report.summary._replace(file_bytes=sizes[0])
+
+
+def paths_in_folder(folder: Path, sources: Sequence[Path]) -> list[Path]:
+    """Where several models go, with their folders made: as they lie below their common one."""
+    absolute = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100
+    if len(set(absolute)) < len(absolute):
+        raise UsageError("the same model is named twice")
+    common = os.path.commonpath([path.parent for path in absolute])
+    targets = [folder / path.relative_to(common) for path in absolute]
+    try:
+        for target in targets:
+            target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"can't make the folder {error.filename}: {error.strerror}") from None
+    return targets
