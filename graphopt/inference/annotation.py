@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
-from graphopt.inference.blocking import has_rule
 from graphopt.inference.claims import contradicts, declared_type, dim_contradicts, meaning_of
+from graphopt.inference.control import has_rule
 from graphopt.inference.engine import Inference
 from graphopt.inference.subgraphs import Reach
 from graphopt.io import Annotations
@@ -117,9 +117,7 @@ class _Annotator:
             stated, shape = _innermost(type_, self.inference.fact(value).type)
             for axis, declared in enumerate(stated.shape.dim if stated else ()):
                 name = declared.dim_param
-                proven = (
-                    shape is not None and axis < len(shape) and name == symbols.text(shape[axis])
-                )
+                proven = name in map(symbols.text, (shape or ())[axis : axis + 1])
                 if name and not proven and meaning_of(self.inference, name) is None:
                     self.reserved.add(name)
 

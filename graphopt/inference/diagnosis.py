@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from graphopt.findings import Code, Finding, Severity
-from graphopt.inference.blocking import has_rule, how_to_declare
+from graphopt.inference.blocking import how_to_declare
 from graphopt.inference.claims import Stale, stale_declarations
+from graphopt.inference.control import has_rule
 from graphopt.inference.demands import constraints, only_when_empty, overruns
 from graphopt.inference.engine import Inference
 from graphopt.inference.provenance import Provenance

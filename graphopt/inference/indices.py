@@ -88,7 +88,7 @@ def lookups(inference: Inference) -> Iterator[Lookup]:
 def _extent(
     node: Node, facts: list[Fact], shape: Shape, extents: dict[Value, Extent]
 ) -> Extent | None:
-    if node.key in _REARRANGE:
+    if node.key in _REARRANGE or (node.key == "Slice" and shape == facts[0].shape):
         return extents.get(node.inputs[0])
     if node.key == "Range":
         start, limit, step = map(_only_element, facts)
