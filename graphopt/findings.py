@@ -51,6 +51,7 @@ class Code(enum.StrEnum):
     STALE_SHAPE = "stale-shape", "A declared type or shape contradicts the inferred one."
 
     # Passes
+    OVERRIDABLE_INITIALIZERS = "overridable-initializers", "Inputs with defaults block folding."
     NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
     UPGRADE_WOULD_FUSE = "upgrade-would-fuse", "A higher opset has operators for these patterns."
 

@@ -93,7 +93,8 @@ class TransposedTensor(View):
 
     def __init__(self, source: Tensor, perm: tuple[int, ...]) -> None:
         if isinstance(source, TransposedTensor):
-            source, perm = source.source, tuple(source.perm[axis] for axis in perm)
+            perm = tuple([source.perm[axis] for axis in perm])
+            source = source.source
         super().__init__(source, source.dtype, tuple(source.shape[axis] for axis in perm))
         self.perm: tuple[int, ...] = perm
 

@@ -7,6 +7,8 @@ from graphopt.passes import dead_code
 from graphopt.passes import constants
 from graphopt.passes import duplicates
 from graphopt.passes import no_ops
+from graphopt.passes import control_flow
+from graphopt.passes import containers
 from graphopt.passes import casts
 from graphopt.passes import neutral_elements
 from graphopt.passes import logic

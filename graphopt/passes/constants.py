@@ -221,6 +221,8 @@ def _lift(node: Node, edit: Rewriter) -> None:
     tensor = edit.fact(value).constant
     if tensor is None or type(tensor) is SparseTensor or node.pinned or _is_output(value):
         return
+    if node.graph.owner is not None and edit.model.ir_version < 4:
+        return  # It would have to be listed among the subgraph's inputs.
     node.graph.remove(node)
     value.producer = None
     node.graph.add_initializer(value, tensor)

@@ -15,6 +15,7 @@ from graphopt.ops.signatures import find_schema
 from graphopt.pipeline import Rewriter, Stage, Unit, editable_graphs, graph_pass
 
 SMALL_ELEMENTS = 16
+_WORTH_MOVING_BYTES = 1024  # Out of one subgraph, so that another can read it too.
 
 # Operators whose `axis` counts the dims of their first input.
 _WITH_AXIS = frozenset(
@@ -58,8 +59,12 @@ def _merge_constants(unit: Unit, *, small: bool) -> None:
 def _share(kept: Value, duplicate: Value, root: Graph) -> None:
     if kept.graph not in _around(duplicate.graph):
         tensor = kept.constant
-        if tensor is None or kept in kept.graph.outputs or duplicate in duplicate.graph.outputs:
+        assert tensor is not None
+        is_output = kept in kept.graph.outputs or duplicate in duplicate.graph.outputs
+        if is_output or tensor.nbytes < _WORTH_MOVING_BYTES:
             return
+        if any(value.name == kept.name for value in root.values()):
+            kept.name = ""
         kept.graph.remove_initializer(kept)
         root.add_initializer(kept, tensor)
     duplicate.replace_uses(kept)
