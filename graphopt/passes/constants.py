@@ -7,6 +7,7 @@ is no obstacle, and a weight that something else still reads earns no credit.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 
@@ -17,7 +18,7 @@ from graphopt.passes.computing import compute, is_computable, work_of
 from graphopt.pipeline import Rewriter, Stage, Unit, analysis, editable_graphs, graph_pass
 
 NODE_BYTES = 64  # About what a node takes in a file, so a result this small is always folded.
-_MIN_ALLOWANCE = 4096
+_MIN_ALLOWANCE = 1024
 _MIN_WORK = 1 << 28
 
 
@@ -61,7 +62,7 @@ def fold_constants(unit: Unit) -> None:
     for graph in editable_graphs(unit):
         for group in _connected(folder.fold_small(graph)):
             growth = folder.growth(group)
-            if 0 < growth <= ledger.allowance:
+            if 0 < growth <= ledger.allowance and not folder.copies_weight(group):
                 growing.append((growth, group))
             elif growth > 0 or not folder.fold(group):
                 folder.fold_parts(group)
@@ -95,12 +96,12 @@ class _Folder:
 
     def growth(self, group: Sequence[Node]) -> int:
         """The bytes that folding these nodes would add to the file."""
-        members, fact = set(group), self.edit.fact
-        read = {v for node in group for v in node.inputs if v.constant is not None}
-        large = (v for v in read if _bytes(fact(v)) > NODE_BYTES and len(v.uses) <= 8 * len(group))
-        freed = (v for v in large if all(user in members for user, _ in v.uses))
-        added = sum(_bytes(fact(value)) for value in _results(group))
-        return added - sum(_bytes(fact(value)) for value in freed) - NODE_BYTES * len(group)
+        freed = self._total(_weights(group)[0]) + NODE_BYTES * len(group)
+        return self._total(_results(group)) - freed
+
+    def copies_weight(self, group: Sequence[Node]) -> bool:
+        """Whether the results are as large as the weights that would have to stay."""
+        return 0 < self._total(_weights(group)[1]) <= self._total(_results(group))
 
     def fold(self, group: Sequence[Node], results: Iterable[Value] | None = None) -> bool:
         """Replace what others read of these nodes. Returns whether it could be computed."""
@@ -197,6 +198,9 @@ class _Folder:
                     tensors.pop(value, None)
         return {value: tensors[value] for value in wanted}
 
+    def _total(self, values: Iterable[Value]) -> int:
+        return sum(_bytes(self.edit.fact(value)) for value in values)
+
     def _replace(self, rule: str, node: Node, tensors: dict[Value, Tensor]) -> None:
         if any(value.uses and value in tensors for value in node.outputs):
             self.edit.attempt(rule, node, partial(_as_constants, tensors))
@@ -252,6 +256,14 @@ def _results(group: Sequence[Node]) -> list[Value]:
     members = set(group)
     outputs = (value for node in group for value in node.outputs)
     return [value for value in outputs if any(user not in members for user, _ in value.uses)]
+
+
+def _weights(group: Sequence[Node]) -> tuple[list[Value], list[Value]]:
+    """The stored weights that only these nodes read, and those that others read too."""
+    reads = Counter(value for node in group for value in node.inputs)
+    large = [v for v in reads if v.constant is not None and v.constant.nbytes > NODE_BYTES]
+    own = [value for value in large if reads[value] == len(value.uses)]
+    return own, [value for value in large if reads[value] != len(value.uses)]
 
 
 def _connected(nodes: Sequence[Node]) -> list[list[Node]]:

@@ -78,11 +78,11 @@ def test_one_trip_is_the_body():
 
 
 def test_unused_state_and_scans_go():
-    assert_becomes(loop("c = Sin(a) d = Cos(b)"), "Loop Sin Identity Neg")
+    assert_becomes(loop("c = Sin(a) d = Cos(b)"), "Loop Sin Neg")
 
 
 def test_state_that_feeds_other_state_stays():
-    assert_becomes(loop("c = Add(a, b) d = Cos(b)"), "Loop Add Cos Identity Neg")
+    assert_becomes(loop("c = Add(a, b) d = Cos(b)"), "Loop Add Cos Neg")
 
 
 def test_state_that_feeds_the_condition_stays():
@@ -94,7 +94,7 @@ def test_state_that_feeds_the_condition_stays():
 @pytest.mark.parametrize("source", ["b", "u"])
 def test_invariant_state_is_read_from_outside(source):
     text = loop(f"c = Add(a, b) d = Identity({source})", result="Mul(p, q)")
-    result = assert_becomes(text, "Loop Add Identity Mul")
+    result = assert_becomes(text, "Loop Add Mul")
     assert len(result.graph.node[0].input) == 3
 
 
@@ -110,4 +110,4 @@ def test_a_loop_keeps_some_state_before_opset_11(opset):
         p, y = Loop(n, on, x) <body = step (int64 i, bool go, float[2] a)
             => (bool again, float[2] c, float[2] seen) {
             again = Identity(go) c = Sin(a) seen = Exp(x) }> }"""
-    assert_becomes(text, "Loop Exp Identity" if opset == 11 else "Loop Sin Exp Identity", opset)
+    assert_becomes(text, "Loop Exp" if opset == 11 else "Loop Sin Exp", opset)

@@ -85,7 +85,8 @@ def test_errors_name_the_cause_and_change_nothing(text, inputs, outputs, message
 
 
 def test_freezing_is_suggested_and_lets_folding_go_on():
-    text = "(float[2] x, float[2] k) => (float[2] y) <float[2] k = {1, 2}> { n = Neg(k) y = Mul(x, n) }"
+    text = """(float[2] x, float[2] k) => (float[2] y) <float[2] k = {1, 2}> {
+        n = Neg(k) y = Mul(x, n) }"""
     model = read_model(parse(text))
     assert suggest_freezing(model).variable == "k"
     freeze_initializers(model)
