@@ -14,3 +14,7 @@ from graphopt.passes import neutral_elements
 from graphopt.passes import logic
 from graphopt.passes import clamps
 from graphopt.passes import arithmetic
+from graphopt.passes import activations
+from graphopt.passes import normalizations
+from graphopt.passes import rotary
+from graphopt.passes import attention

@@ -1,0 +1,190 @@
+"""Normalizations that an exporter spelled out.
+
+The core becomes the operator with a gain of ones. Further rules then absorb a gain and a bias.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir import DType, Node, Shape, Value
+from graphopt.ops.reductions import reduced_axes
+from graphopt.ops.rules import plain
+from graphopt.passes.elements import uniform
+from graphopt.passes.formulas import (
+    consumer,
+    is_close,
+    other_input,
+    private,
+    squared,
+    unscaled,
+    with_scalar,
+)
+from graphopt.passes.upgrade_hints import can_fuse, is_known_to_miss
+from graphopt.pipeline import Rewriter, RulePass, Stage
+
+rewrite = RulePass(
+    "fuse-normalizations", "Fuse layer, instance and RMS normalization.", stage=Stage.FUSE
+)
+
+_LAYER, _INSTANCE, _RMS = "LayerNormalization", "InstanceNormalization", "RMSNormalization"
+_MOST_ONES = 1 << 15  # A gain of ones is stored in the file.
+
+
+class Core(NamedTuple):
+    """`result` is x, less its mean if `centred`, over the root of its mean square."""
+
+    result: Value
+    x: Value
+    centred: bool
+    first_axis: int
+    epsilon: float
+
+
+@rewrite("Sqrt", "Pow")
+def fuse_normalization(node: Node, edit: Rewriter) -> None:
+    """(x - mean) / Sqrt(variance + epsilon) -> LayerNormalization or InstanceNormalization,
+    and x / Sqrt(mean(x * x) + epsilon) -> RMSNormalization"""
+    if not node.inputs[0].produced_by("Add", "ReduceMean") or is_known_to_miss(edit):
+        return
+    core = _core(edit, node)
+    if core is None:
+        return
+    shape, dtype = edit.shape(core.x) or (), edit.dtype(core.x)
+    op_type = _operator_for(edit, core, shape)
+    sizes = plain(shape[1:2] if op_type == _INSTANCE else shape[core.first_axis :])
+    if not sizes or not 0 < math.prod(sizes) <= _MOST_ONES or not can_fuse(edit, op_type, dtype):
+        return
+    ones = np.ones(sizes, dtype.numpy)
+    if op_type == _INSTANCE:
+        fused = edit.add(op_type, core.x, ones, np.zeros_like(ones), epsilon=core.epsilon)
+    else:
+        axis = core.first_axis - len(shape)
+        fused = edit.add(op_type, core.x, ones, axis=axis, epsilon=core.epsilon)
+    edit.replace(core.result, fused)
+
+
+@rewrite(_LAYER, _INSTANCE, _RMS)
+def absorb_gain(node: Node, edit: Rewriter) -> None:
+    """Normalization(x, ones) * gain -> Normalization(x, gain)"""
+    user = consumer(node.output, "Mul")
+    if user is None or uniform(edit, node.inputs[1]) != 1 or not _lacks_bias(edit, node):
+        return
+    _absorb(edit, node, user, 1)
+
+
+@rewrite(_LAYER, _INSTANCE)
+def absorb_bias(node: Node, edit: Rewriter) -> None:
+    """Normalization(x, gain) + bias -> Normalization(x, gain, bias)"""
+    user = consumer(node.output, "Add")
+    if user is not None and _lacks_bias(edit, node):
+        _absorb(edit, node, user, 2)
+
+
+@rewrite(_LAYER, _RMS)
+def absorb_widening(node: Node, edit: Rewriter) -> None:
+    """Cast(Normalization(Cast(x, float32), ones), float16) -> Normalization(x, ones)"""
+    before, after = node.inputs[0].produced_by("Cast"), consumer(node.output, "Cast")
+    if before is None or after is None or len(node.outputs) > 1 or node.optional(2):
+        return
+    x, gain = before.inputs[0], edit.fact(node.inputs[1]).constant
+    types = (edit.dtype(x), edit.dtype(node.output), edit.dtype(after.output))
+    if types != (DType.FLOAT16, DType.FLOAT, DType.FLOAT16) or gain is None:
+        return
+    if node.attributes.get("stash_type", 1) == 1 and uniform(edit, node.inputs[1]) == 1:
+        edit.replace(after.output, edit.copy(node, [x, np.ones(gain.shape, np.float16)]).output)
+
+
+def _core(edit: Rewriter, root: Node) -> Core | None:
+    power = 0.5 if root.key == "Sqrt" else (with_scalar(edit, root) or (None, 0))[1]
+    if abs(power) != 0.5:
+        return None
+    variance, epsilon = with_scalar(edit, private(root.inputs[0], "Add")) or (root.inputs[0], 0)
+    mean_square = _mean(edit, variance) if epsilon >= 0 else None
+    deviation = squared(edit, mean_square[0]) if mean_square else None
+    if mean_square is None or deviation is None:
+        return None
+    result, axis = _quotient(edit, deviation, root.output, power < 0), mean_square[1]
+    if result is None:
+        return None
+    difference = deviation.produced_by("Sub")
+    if difference and _mean(edit, difference.inputs[1]) == (difference.inputs[0], axis):
+        return Core(result, difference.inputs[0], True, axis, float(epsilon))
+    return Core(result, deviation, False, axis, float(epsilon))
+
+
+def _mean(edit: Rewriter, value: Value) -> tuple[Value, int] | None:
+    """x and an axis, if the value is the mean of x over all axes from that one on."""
+    value, factor = unscaled(edit, value)
+    node = private(value, "ReduceMean", "ReduceSum")
+    if node is None or not node.attributes.get("keepdims", 1):
+        return None
+    x, given = node.inputs[0], edit.setting(node, "axes", ())
+    shape = edit.shape(x)
+    if not shape or given is None:
+        return None
+    axes = reduced_axes(node, len(shape), given)
+    if not axes or axes != tuple(range(axes[0], len(shape))):
+        return None
+    if node.key == "ReduceSum":
+        factor *= math.prod(plain(shape[axes[0] :]) or (0,))
+    return (x, axes[0]) if is_close(factor, 1, edit.dtype(x)) else None
+
+
+def _quotient(edit: Rewriter, numerator: Value, root: Value, inverted: bool) -> Value | None:
+    """The value that is numerator / root, or numerator * root if that is already inverted."""
+    user = consumer(root, "Div", "Reciprocal")
+    if user is not None and not inverted:
+        if user.inputs == [numerator, root]:
+            return user.output
+        one = user.inputs[0]
+        if user.key == "Reciprocal" or (edit.scalar(one) == 1 and edit.rank(one) in (0, 1)):
+            root, inverted = user.output, True
+    user = consumer(root, "Mul") if inverted else None
+    return user.output if user and other_input(user, root) is numerator else None
+
+
+def _operator_for(edit: Rewriter, core: Core, shape: Shape) -> str:
+    if not core.centred:
+        return _RMS
+    if core.first_axis != 2:
+        return _LAYER
+    # Either would do, so take the one that can absorb the gain.
+    user = consumer(core.result, "Mul")
+    gain = edit.shape(other_input(user, core.result)) if user else None
+    if gain and _spans(gain, shape, range(1, 2)):
+        return _INSTANCE
+    return _LAYER if plain(shape[2:]) else _INSTANCE
+
+
+def _lacks_bias(edit: Rewriter, node: Node) -> bool:
+    bias = node.optional(2)
+    return bias is None or uniform(edit, bias) == 0
+
+
+def _absorb(edit: Rewriter, node: Node, user: Node, index: int) -> None:
+    operand, shape = other_input(user, node.output), edit.shape(node.output)
+    given = edit.shape(operand)
+    if not shape or not given or len(node.outputs) > 1:
+        return
+    if edit.dtype(node.inputs[0]) is not edit.dtype(operand):
+        return
+    first = node.attributes.get("axis", -1) % len(shape)
+    axes = range(1, 2) if node.key == _INSTANCE else range(first, len(shape))
+    sizes = plain([shape[axis] for axis in axes])
+    if not sizes or 0 in sizes or not _spans(given, shape, axes):
+        return
+    edit.anchor = user
+    if given != tuple(sizes):
+        operand = edit.add("Reshape", operand, sizes)
+    inputs = [*node.inputs[:index], operand, *node.inputs[index + 1 :]]
+    edit.replace(user.output, edit.copy(node, inputs).output)
+
+
+def _spans(operand: Shape, shape: Shape, axes: range) -> bool:
+    """Whether, once broadcast against `shape`, the operand varies along just these axes."""
+    wanted = tuple(dim if axis in axes else 1 for axis, dim in enumerate(shape))
+    return (1,) * (len(shape) - len(operand)) + operand == wanted
