@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import ArrayTensor, Graph, Node, Port, Value, clone_graph
+from graphopt.ops.rules import plain
 from graphopt.passes.attention_masks import with_softmax_rows
 from graphopt.passes.attention_pattern import Match, Operand, match_attention
 from graphopt.passes.formulas import consumer, private, unscaled
@@ -52,8 +53,16 @@ def fuse_attention(node: Node, edit: Rewriter) -> None:
     if not can_fuse(edit, "Attention", edit.dtype(node.output)):
         return
     edit.anchor = match.product
-    join = _joining_of_heads(match)
-    inputs, attributes = _flat_inputs(edit, match) if join else _plain_inputs(edit, match)
+    operands = [match.q, match.k, match.v]
+    join = _joining_of_heads(match.product.output, operands)
+    inputs = [(_flat if join else _transposed)(edit, operand) for operand in operands]
+    attributes = _head_counts(operands) if join or len(q) == 3 else {}
+    scale = match.scale
+    for index in (0, 1):  # Some models scale before they split the heads.
+        source, factor = unscaled(edit, inputs[index])
+        if 2**-20 < factor < 2**20:
+            inputs[index], scale = source, scale * factor
+    attributes["scale"] = float(np.float32(scale))
     if match.masking:
         inputs.append(_mask(edit, match))
     if no_queries or no_keys:
@@ -62,12 +71,26 @@ def fuse_attention(node: Node, edit: Rewriter) -> None:
         result = edit.add("Attention", *inputs, **attributes)
     if join is None:
         edit.replace(match.product.output, result)
-        return
-    merge = consumer(join.output, "Reshape")
-    if merge and same_dims(edit.shape(merge.output), (q[0], q[2], q[1] * v[3])):
-        edit.replace(merge.output, result)
     else:
-        edit.replace(join.output, edit.add("Reshape", result, _sizes(0, 0, q[1], v[3])))
+        _replace_join(edit, join, result)
+
+
+@rewrite("Attention")
+def absorb_heads(node: Node, edit: Rewriter) -> None:
+    """Attention on heads that are split before it and joined after -> its 3-D form"""
+    if len(node.inputs) > 4 or len(node.outputs) > 1:
+        return
+    splits = [private(value, "Transpose") for value in node.inputs[:3]]
+    operands = [
+        Operand(split.inputs[0], split.attributes.get("perm", ()), edit.shape(split.output) or ())
+        for split in splits
+        if split is not None
+    ]
+    join = _joining_of_heads(node.output, operands) if len(operands) == 3 else None
+    if join is None or not all(x.shape and plain(x.shape[1::2]) for x in operands):
+        return
+    inputs = [*(_flat(edit, operand) for operand in operands), *node.inputs[3:]]
+    _replace_join(edit, join, edit.copy(node, inputs, **_head_counts(operands)).output)
 
 
 @rewrite("Attention")
@@ -111,43 +134,40 @@ def unguard_attention(node: Node, edit: Rewriter) -> list[Value] | None:
     return edit.inline(clone_graph(branch), [])
 
 
-def _joining_of_heads(match: Match) -> Node | None:
+def _joining_of_heads(result: Value, operands: list[Operand]) -> Node | None:
     """The Transpose that brings the heads back together, if all operands had theirs split."""
-    join = consumer(match.product.output, "Transpose")
-    split = all(operand.perm == _SPLIT_HEADS for operand in (match.q, match.k, match.v))
+    join = consumer(result, "Transpose")
+    split = all(operand.perm == _SPLIT_HEADS for operand in operands)
     return join if split and join and join.attributes.get("perm") == _SPLIT_HEADS else None
 
 
-def _plain_inputs(edit: Rewriter, match: Match) -> tuple[list[Value], dict[str, Any]]:
-    inputs = [
-        value if list(perm) == sorted(perm) else edit.add("Transpose", value, perm=perm)
-        for value, perm, _ in (match.q, match.k, match.v)
-    ]
-    heads = {"q_num_heads": 1, "kv_num_heads": 1} if len(match.q.shape) == 3 else {}
-    return inputs, {"scale": float(np.float32(match.scale)), **heads}
+def _replace_join(edit: Rewriter, join: Node, flat: Value) -> None:
+    merge = consumer(join.output, "Reshape")
+    if merge and edit.same_shape(merge.output, flat):
+        edit.replace(merge.output, flat)
+    elif sizes := plain((edit.shape(join.output) or ())[2:]):
+        edit.replace(join.output, edit.add("Reshape", flat, [0, 0, *sizes]))
 
 
-def _flat_inputs(edit: Rewriter, match: Match) -> tuple[list[Value], dict[str, Any]]:
-    """The operands as [batch, sequence, heads * size]."""
-    q, k, v = (_flat(edit, operand) for operand in (match.q, match.k, match.v))
-    (plain_q, q_scale), (plain_k, k_scale) = unscaled(edit, q), unscaled(edit, k)
-    scale = match.scale
-    if 2**-60 < q_scale * k_scale < 2**60:
-        q, k, scale = plain_q, plain_k, scale * q_scale * k_scale
-    heads = {"q_num_heads": match.q.shape[1], "kv_num_heads": match.k.shape[1]}
-    return [q, k, v], {"scale": float(np.float32(scale)), **heads}
+def _head_counts(operands: list[Operand]) -> dict[str, Any]:
+    q, k, _ = (operand.shape[1] if len(operand.shape) == 4 else 1 for operand in operands)
+    return {"q_num_heads": q, "kv_num_heads": k}
+
+
+def _transposed(edit: Rewriter, operand: Operand) -> Value:
+    value, perm, _ = operand
+    return value if list(perm) == sorted(perm) else edit.add("Transpose", value, perm=perm)
 
 
 def _flat(edit: Rewriter, operand: Operand) -> Value:
+    """The operand as [batch, sequence, heads * size]."""
     batch, heads, length, size = operand.shape
-    split = private(operand.value, "Reshape")
-    if split and same_dims(edit.shape(split.inputs[0]), (batch, length, heads * size)):
+    width = heads * size
+    assert isinstance(width, int)
+    split = operand.value.produced_by("Reshape")
+    if split and same_dims(edit.shape(split.inputs[0]), (batch, length, width)):
         return split.inputs[0]
-    return edit.add("Reshape", operand.value, _sizes(0, 0, heads * size))
-
-
-def _sizes(*dims: Any) -> list[int]:
-    return [int(dim) for dim in dims]
+    return edit.add("Reshape", operand.value, [0, 0, width])
 
 
 def _mask(edit: Rewriter, match: Match) -> Value:

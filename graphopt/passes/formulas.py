@@ -32,8 +32,9 @@ def private(value: Value, *keys: str) -> Node | None:
 def consumer(value: Value, *keys: str) -> Node | None:
     """The only user, if it is one of these operators and in the same graph."""
     user = value.sole_user
-    usable = user is not None and user.key in keys and not user.pinned
-    return user if usable and user is not None and user.graph is value.graph else None
+    if user is None or user.key not in keys or user.pinned:
+        return None
+    return user if user.graph is value.graph else None
 
 
 def other_input(node: Node, value: Value) -> Value:

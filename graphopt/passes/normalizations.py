@@ -48,7 +48,7 @@ class Core(NamedTuple):
 def fuse_normalization(node: Node, edit: Rewriter) -> None:
     """(x - mean) / Sqrt(variance + epsilon) -> LayerNormalization or InstanceNormalization,
     and x / Sqrt(mean(x * x) + epsilon) -> RMSNormalization"""
-    if not node.inputs[0].produced_by("Add", "ReduceMean") or is_known_to_miss(edit):
+    if not node.inputs[0].produced_by("Add", "ReduceMean", "Mul", "Div") or is_known_to_miss(edit):
         return
     core = _core(edit, node)
     if core is None:

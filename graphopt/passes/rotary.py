@@ -67,8 +67,8 @@ def _fuse(edit: Rewriter, last: Node, x: Value, tables: list[Value]) -> None:
 
 
 def _joins_halves(edit: Rewriter, concat: Node) -> bool:
-    rank = edit.rank(concat.output)
-    return len(concat.inputs) == 2 and bool(rank) and concat.attributes["axis"] in (-1, rank - 1)
+    last = (edit.rank(concat.output) or 0) - 1
+    return len(concat.inputs) == 2 and concat.attributes["axis"] in (-1, last)
 
 
 def _whole(edit: Rewriter, first: Value, second: Value) -> Value | None:
@@ -116,8 +116,10 @@ def _repeats_half(edit: Rewriter, value: Value) -> bool:
         if not fact.shape or fact.shape[-1] != size:
             return False
         if fact.constant is not None:
-            small = fact.constant.size <= _LARGEST_TABLE
-            return small and np.array_equal(*np.split(fact.constant.numpy(), 2, axis=-1))
+            if fact.constant.size > _LARGEST_TABLE:
+                return False
+            first, second = np.split(fact.constant.numpy(), 2, axis=-1)
+            return np.array_equal(first, second)
         if node is None or node.pinned:
             return False
         if node.key == "Concat":
@@ -136,7 +138,7 @@ def _source_of_rows(edit: Rewriter, node: Node) -> Value | None:
         return step[0] if step else None
     if narrow(node, Unary) or narrow(node, Reshaping) or node.key == "Expand":
         return node.inputs[0]
-    last = (-1, (edit.rank(node.inputs[0]) or 1) - 1) if node.inputs else ()
+    last = (-1, (edit.rank(node.inputs[0]) or 0) - 1) if node.inputs else ()
     if node.key == "Gather":
         return None if node.attributes.get("axis", 0) in last else node.inputs[0]
     if node.key == "Slice":
