@@ -137,8 +137,8 @@ class Decoder:
     def _sources(self, proto: GraphProto, scope: _Scope) -> None:
         graph, storage = scope.graph, self.storage
         data: list[tuple[str, Tensor]] = [(t.name, storage.tensor(t)) for t in proto.initializer]
-        data += [(t.values.name, storage.sparse(t)) for t in proto.sparse_initializer]
         constants = {name for name, _ in data} if self.lists_constants else ()
+        data += [(t.values.name, storage.sparse(t)) for t in proto.sparse_initializer]
         listed = {}
         for info in proto.input:
             value = listed[info.name] = self._define(info.name, scope)

@@ -87,7 +87,7 @@ class Encoder:
         listed: dict[str, Tensor] = {}
         if self.lists_constants:
             inputs = {value.name for value in graph.inputs}
-            listed = {name: tensor for name, tensor in data if name not in inputs}
+            listed = {n: t for n, t in data if n not in inputs and not isinstance(t, SparseTensor)}
         place, declare = self.placement, self.declarations
         return _message(
             shell,

@@ -17,7 +17,8 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 from onnx.parser import parse_model
 
-from graphopt.findings import Code, FileError
+import graphopt
+from graphopt.findings import Code, FileError, GraphoptError, InternalError
 from graphopt.io import read_model, scanner, to_proto, wire, write_model
 from graphopt.io.files import SourceFile
 from graphopt.ir import Tensor, violations
@@ -39,15 +40,16 @@ def samples():
 
 
 def split(content):
-    """The fields as (tag, content) pairs, or None if these bytes are no message."""
+    """The fields as (tag, content, all of it), or None if these bytes are no message."""
     fields, at = [], 0
     try:
         while at < len(content):
+            head = at
             tag, start = wire.read_varint(content, at)
             number, at = wire.read_varint(content, start) if tag & 7 in (0, 2) else (0, start)
             start = at if tag & 7 == wire.DELIMITED else start
             at += {0: 0, 1: 8, 2: number, 5: 4}[tag & 7]
-            fields.append((tag, content[start:at]))
+            fields.append((tag, content[start:at], content[head:at]))
     except (IndexError, KeyError):
         return None
     return fields if at == len(content) else None
@@ -77,9 +79,9 @@ def mutate_fields(content, rng):
         size = size_bytes(len(body)) if tag & 7 == wire.DELIMITED else b""
         return tag_bytes(tag) + size + body
 
-    parts = [encode(*field) for field in fields]
+    parts = [encode(tag, body) for tag, body, _ in fields]
     (index,) = rng.choices(range(len(parts)), [len(part) + 4 for part in parts])
-    tag, body = fields[index]
+    tag, body, _ = fields[index]
     if tag & 7 == wire.DELIMITED and rng.random() < 0.8:
         parts[index] = encode(tag, mutate_fields(body, rng))
     elif tag & 7 == wire.VARINT and rng.random() < 0.7:
@@ -114,14 +116,14 @@ def mutant(seed):
 def restore(content, regions):
     """Undo the scanner's work by other means than the writer's."""
     parts = []
-    for tag, body in split(content):
+    for tag, body, whole in split(content):
         if body in regions:
             file, offset, length, field, _ = regions[body]
-            tag, body = field << 3 | wire.DELIMITED, file.read(offset, length)
+            parts.append(wire.delimited(field, file.read(offset, length)))
         elif any(stub in body for stub in regions):
-            body = restore(body, regions)
-        size = wire.varint(len(body)) if tag & 7 == wire.DELIMITED else b""
-        parts += (wire.varint(tag), size, body)
+            parts.append(wire.delimited(tag >> 3, restore(body, regions)))
+        else:
+            parts.append(whole)
     return b"".join(parts)
 
 
@@ -150,6 +152,18 @@ def data_of(model):
     found += [a for graph in graphs for node in graph.walk() for a in node.attributes.values()]
     tensors = [t for t in found if isinstance(t, Tensor) and t.available and t.size < 10_000]
     return [(t.dtype, t.shape, t.numpy().tobytes() if t.dtype.bits else None) for t in tensors]
+
+
+def run_commands(path):
+    """Whatever the model, a command gives a report or an error that is meant for the user."""
+    for command in (graphopt.infer, graphopt.optimize):
+        try:
+            result = command(path)
+            result.report.variables  # noqa: B018 (computed on demand)
+            result.to_proto()
+        except GraphoptError as error:
+            if isinstance(error, InternalError):
+                raise
 
 
 def check(seed, folder):
@@ -184,6 +198,7 @@ def check(seed, folder):
     assert canonical(written) == canonical(to_proto(reference))
     if all(finding.code is not Code.UNSORTED_NODES for finding in model.findings):
         assert canonical(written) == canonical(expected)
+    run_commands(path)
     if any(finding.severity == "error" for finding in model.findings):
         return "has errors"
     assert not list(violations(model.graph))
