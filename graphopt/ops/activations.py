@@ -58,7 +58,7 @@ _FUNCTIONS: dict[str, Callable[[Array], Any]] = {
 }
 
 # Parameters are named after the attributes, and have their defaults.
-_ACTIVATIONS: dict[str, Callable[..., Any]] = {
+_ACTIVATIONS: dict[str, Any] = {
     "Celu": lambda x, alpha=1.0: np.maximum(x, 0) + np.minimum(0, alpha * np.expm1(x / alpha)),
     "Elu": lambda x, alpha=1.0: np.where(x >= 0, x, alpha * np.expm1(x)),
     "Gelu": _gelu,

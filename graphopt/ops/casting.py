@@ -83,7 +83,7 @@ def _to_narrow_floats(x: Array, target: DType) -> Array | None:
     single = x.astype(np.float32, copy=False)
     if target.bits < 16:
         # What lies past the range depends on `saturate`, the opset and the runtime.
-        largest = float(ml_dtypes.finfo(target.numpy).max)
+        largest = float(ml_dtypes.finfo(target.numpy).max)  # type: ignore[no-untyped-call]
         if target is DType.FLOAT8E8M0 or not (np.abs(single) <= largest).all():
             return None
     result = single.astype(target.numpy)

@@ -20,6 +20,7 @@ from graphopt.symbolic import (
     exact_div,
     maximum,
     symbols_of,
+    too_large,
     trunc_div,
 )
 
@@ -128,11 +129,13 @@ def to_float(numerator: Dim, denominator: Dim = 1, *operands: Dim) -> Float | No
         if denominator == 0:
             return None
         if isinstance(numerator, int):
-            return numerator / denominator
+            return numerator / denominator if abs(numerator // denominator) < 2**127 else None
         shared = math.gcd(denominator, numerator.const, *[c for _, c in numerator.terms])
         shared = shared if denominator > 0 else -shared
         numerator, denominator = numerator // shared, denominator // shared
     if bounds(denominator)[0] < 0 or holds_placeholder(denominator):
+        return None
+    if too_large(numerator) or too_large(denominator):
         return None
     lo, hi = bounds(numerator)
     if max(-lo, hi) < FLOAT_LIMIT:

@@ -85,7 +85,7 @@ class Fact:
     def same_as(self, other: Fact) -> bool:
         if self is other:
             return True
-        if self.type != other.type or self.causes != other.causes:
+        if self.type != other.type or self.causes != other.causes or type(self) is not type(other):
             return False
         if self.constant is not other.constant:
             ours, theirs = self.constant, other.constant
@@ -95,6 +95,12 @@ class Fact:
         if self.symbolic is None or other.symbolic is None:
             return self.symbolic is other.symbolic
         return bool(self.symbolic.tolist() == other.symbolic.tolist())
+
+
+class Copy(Fact):
+    """As an Expand's result: it adds nothing, so it holds the elements of its input."""
+
+    __slots__ = ()
 
 
 NO_INPUT = Fact(UNKNOWN_TYPE)

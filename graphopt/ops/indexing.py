@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.findings import Code
-from graphopt.ir import Array, Shape, format_shape
+from graphopt.ir import Array, DType, Shape, format_shape
 from graphopt.ops.elements import holds_placeholder
 from graphopt.ops.elementwise import has_nan, within
 from graphopt.ops.fact import Fact
@@ -49,7 +49,7 @@ def _check_indices(op: Site, sizes: Shape) -> None:
                 if holds is False:
                     message = f"index {index} is out of range for an axis of size {size}"
                     raise ContradictionError(Code.INDEX_OUT_OF_RANGE, message, size)
-                op.require(holds, "")
+                op.note(holds)
 
 
 def _positions(indices: Array, sizes: Any) -> Array | None:
@@ -71,7 +71,9 @@ def gather(op: Site, data: Shape, indices: Shape) -> Shape:
 @kernel("Gather", symbolic=True)
 def gather_value(op: Site, data: Array, indices: Array) -> Array | None:
     axis = op.attr("axis", 0) % data.ndim
-    before = (slice(None),) * axis
+    if op.facts[0].dtype is DType.STRING and math.prod(data.shape[axis + 1 :]) > 1:
+        return None  # ONNX Runtime copies only the first string of each block.
+    before: tuple[Any, ...] = (slice(None),) * axis
     if indices.ndim == 0 and isinstance(index := indices.item(), int):
         return data[(*before, index, ...)]
     positions = _positions(indices, data.shape[axis])
@@ -92,7 +94,7 @@ def _element_index(op: Site, data: Array, indices: Array) -> tuple[Array, ...] |
     axis = op.attr("axis", 0)
     if (positions := _positions(indices, data.shape[axis])) is None:
         return None
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = positions
     return tuple(index)
 

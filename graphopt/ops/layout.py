@@ -8,10 +8,10 @@ from itertools import accumulate
 import numpy as np
 
 from graphopt.findings import Code
-from graphopt.ir import Array, Node, Shape
+from graphopt.ir import Array, DType, Node, Shape
 from graphopt.ops.elements import as_size
 from graphopt.ops.elementwise import within
-from graphopt.ops.fact import Fact
+from graphopt.ops.fact import Copy, Fact
 from graphopt.ops.operands import choice, positive
 from graphopt.ops.rules import Dims, Ints, plain
 from graphopt.ops.site import ContradictionError, Site
@@ -42,9 +42,11 @@ def transpose_value(op: Site, x: Array) -> Array:
 
 
 @shape_rule("Expand")
-def expand(op: Site, x: Shape, shape: Dims) -> Shape:
+def expand(op: Site, x: Shape, shape: Dims) -> Shape | Fact:
     first = max(len(x) - len(shape), 0)
-    return op.broadcast(x, tuple(as_size(op, axis, d) for axis, d in enumerate(shape, first)))
+    result = op.broadcast(x, tuple(as_size(op, axis, d) for axis, d in enumerate(shape, first)))
+    is_mask = op.facts[0].dtype is DType.BOOL  # NonZero is the one rule that asks.
+    return Copy(op.facts[0].type) if is_mask and result == x else result
 
 
 @kernel("Expand", symbolic=True)

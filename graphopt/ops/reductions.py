@@ -84,7 +84,7 @@ def reduce_value(op: Site, x: Array, axes: Ints | None) -> Array | None:
     name, over = op.node.op_type, reduced_axes(op.node, x.ndim, axes)
     if x.ndim and not over and name not in (*_ON_ELEMENTS, "ReduceMean"):
         return None  # Runtimes differ on whether the rest of the formula still applies.
-    if not x.size and (name not in ("ReduceSum", "ReduceProd") or min(axes or (0,)) < 0):
+    if not x.size and name not in ("ReduceSum", "ReduceProd"):
         return None
     if name in _EXTREMA:
         result = None if has_nan(x) else (x.max if name == "ReduceMax" else x.min)(over)

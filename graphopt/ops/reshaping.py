@@ -10,6 +10,7 @@ from graphopt.ir import Array, Shape, format_shape
 from graphopt.ops.elements import as_size, holds_placeholder
 from graphopt.ops.fact import Fact
 from graphopt.ops.families import Reshaping
+from graphopt.ops.operands import shape_of
 from graphopt.ops.rules import Dims, plain
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.size_arithmetic import is_less
@@ -94,8 +95,8 @@ def unsqueeze(op: Site, x: Shape, axes: Dims) -> Shape:
 
 @shape_rule("Reshape", family=Reshaping)
 def reshape(op: Site, x: Fact, shape: Dims) -> Shape:
-    if op.facts[1].shape is not None and len(op.facts[1].shape) > 1:
-        op.rank(op.facts[1].shape, "the target shape", 1, 1)
+    if (given := shape_of(op, 1)) is not None:
+        op.rank(given, "the target shape", 1, 1)
     if shape.count(-1) > 1 or any(bounds(size)[1] < -1 for size in shape):
         message = f"the target {format_shape(shape)} may have one -1, and no other negative size"
         raise ContradictionError(Code.IMPOSSIBLE_RESHAPE, message)
@@ -126,31 +127,40 @@ def reshape(op: Site, x: Fact, shape: Dims) -> Shape:
 
 def _reshape(op: Site, x: Shape, target: list[Dim]) -> Shape:
     """For a target of sizes and at most one -1."""
+    if -1 in target:
+        left = _left_over(op, x, target)
+        return tuple(left if size == -1 else size for size in target)
+    count, wanted = product(x), product(target)
+    holds = same(count, wanted)
+    # Counts in proportion agree on empty inputs alone. Only a branch may be meant for those.
+    if holds is False or (op.node.graph.owner is None and _in_proportion(count, wanted)):
+        raise _impossible(x, target, f"the number of elements would go from {count} to {wanted}")
+    op.note(holds)
+    return tuple(target)
+
+
+def _left_over(op: Site, x: Shape, target: list[Dim]) -> Dim:
+    """What the -1 of a target stands for."""
     count, rest = product(x), product(size for size in target if size != -1)
-    if -1 not in target:
-        holds = same(count, rest)
-        # Such a model runs on empty inputs alone. Only a branch may be meant for those.
-        if holds is False or (op.node.graph.owner is None and _in_proportion(count, rest)):
-            raise _impossible(x, target, f"the number of elements would go from {count} to {rest}")
-        op.require(holds, "")
-        return tuple(target)
+    # Beside a 0, any size would do. ONNX Runtime picks one with `allowzero`, and else fails.
+    tolerant = op.attr("allowzero", 0) and bounds(rest)[0] <= 0
     if rest == 0:
-        if same(count, 0) is False:
-            raise _impossible(x, target, f"the number of elements would go from {count} to 0")
-        op.require(same(count, 0), "")
-        left: Dim | None = op.unknown(target.index(-1), ())  # Any size would do.
-    elif (left := exact_div(count, rest)) is None:
-        shared = common_factor(count, rest)
-        shared = shared // shared.terms[0][1] if isinstance(shared, Expr) else 1
-        above, below = count // shared, rest // shared
-        holds = divisible(above, below)
-        if holds is False and (shared == 1 or op.node.graph.owner is None):
-            raise _impossible(x, target, f"{count} elements are no multiple of {rest}")
-        left = above // below
-        if bounds(below)[0] > 0:
-            op.require(holds if shared == 1 else same(shared * (above % below), 0), "")
-    assert left is not None
-    return tuple(left if size == -1 else size for size in target)
+        if not tolerant or same(count, 0) is False:
+            raise _impossible(x, target, "no size for the -1 follows from a 0")
+        return op.unknown(target.index(-1), (), reason="is a -1 beside a 0, which is ambiguous")
+    if (left := exact_div(count, rest)) is not None:
+        return left
+    shared = common_factor(count, rest)
+    shared = shared // shared.terms[0][1] if isinstance(shared, Expr) else 1
+    above, below = count // shared, rest // shared
+    holds = divisible(above, below)
+    if holds is False and (not tolerant or op.node.graph.owner is None):
+        raise _impossible(x, target, f"{count} elements are no multiple of {rest}")
+    if not tolerant:
+        op.note(holds)
+    elif bounds(below)[0] > 0:
+        op.note(same(shared * (above % below), 0))
+    return above // below
 
 
 def _in_proportion(a: Dim, b: Dim) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphopt.ir import Array, Shape
+from graphopt.ir import ABSENT, Array, Node, Shape, Value
 from graphopt.ops.elements import as_size
 from graphopt.ops.elementwise import has_nan, widened
-from graphopt.ops.fact import Fact
+from graphopt.ops.fact import MAX_SYMBOLIC_ELEMENTS, Copy, Fact
 from graphopt.ops.rules import Dims, Ints
 from graphopt.ops.site import Site
+from graphopt.ops.size_arithmetic import is_less
 from graphopt.ops.table import kernel, shape_rule
 from graphopt.symbolic import Dim, at_most, bounds, minimum, product
 
@@ -20,10 +21,34 @@ def non_zero(op: Site, x: Fact) -> Shape:
         return op.unknown(0, x.causes), op.data_dependent(1)
     # For a scalar the spec gives no row, and ONNX Runtime one.
     rows = len(x.shape) or op.unknown(0, (), hi=1, reason="differs between runtimes")
-    filled = op.node.inputs[0].produced_by("ConstantOfShape")
-    if filled and (value := filled.attributes.get("value")) and value.numpy().all():
-        return rows, product(x.shape)  # How exporters wrote a range before Range existed.
-    return rows, op.data_dependent(1, hi=product(x.shape))
+    return rows, _count_non_zero(op, x, product(x.shape))
+
+
+def _count_non_zero(op: Site, x: Fact, total: Dim) -> Dim:
+    mask = op.node.inputs[0]
+    filled = mask.produced_by("ConstantOfShape")
+    if filled and (value := filled.attributes.get("value")) and value.available:
+        return total if value.numpy().all() else 0  # A range, as written before Range existed.
+    if isinstance(x, Copy) and (expand := mask.produced_by("Expand")):
+        mask = expand.inputs[0]
+    # Each `x[mask]` and `x[~mask]` of a model is a NonZero of its own, but they share one count.
+    first, is_opposite = _first_to_count(op.node, mask)
+    count = op.data_dependent(1, hi=total, like=first.output)
+    return total - count if is_opposite else count
+
+
+def _first_to_count(node: Node, mask: Value) -> tuple[Node, bool]:
+    """The earliest NonZero of this mask or of its negation, and whether it is the latter."""
+    negation = mask.produced_by("Not")
+    root = negation.inputs[0] if negation else mask
+    negated = [user.output for user in root.users if user.key == "Not" and not user.pinned]
+    found = [
+        (user, (variant is root) != (mask is root))
+        for variant in (root, *negated)
+        for user in variant.users
+        if user.key == "NonZero" and user.graph is node.graph and not user.pinned
+    ]
+    return min([(node, False), *found], key=lambda pair: pair[0].position)
 
 
 @kernel("NonZero")
@@ -38,6 +63,8 @@ def compress(op: Site, x: Shape, condition: Fact) -> Shape:
     flags = op.elements(1) if condition.constant is not None else None
     if flags is not None and isinstance(most, int):
         dims[axis] = sum(flags.reshape(-1)[:most])
+    elif flags is not None and flags.size <= MAX_SYMBOLIC_ELEMENTS:
+        dims[axis] = sum(is_less(i, dims[axis]) for i, flag in enumerate(flags.flat) if flag)
     else:
         dims[axis] = op.data_dependent(axis, hi=most)
     return tuple(dims)
@@ -46,7 +73,9 @@ def compress(op: Site, x: Shape, condition: Fact) -> Shape:
 @kernel("Compress", symbolic=True)
 def compress_value(op: Site, x: Array, condition: Ints) -> Array:
     axis = op.attr("axis")
-    return np.compress(condition[: x.size if axis is None else x.shape[axis]], x, axis)
+    return np.compress(
+        np.array(condition, bool)[: x.size if axis is None else x.shape[axis]], x, axis
+    )
 
 
 def _along_axis(op: Site, x: Shape) -> tuple[list[Dim], int]:
@@ -59,7 +88,7 @@ def _along_axis(op: Site, x: Shape) -> tuple[list[Dim], int]:
 def unique(op: Site, x: Shape) -> list[Shape]:
     dims, axis = _along_axis(op, x)
     size = dims[axis]
-    first = next((index for index, value in enumerate(op.node.outputs) if value.name), 0)
+    first = next((index for index, value in enumerate(op.node.outputs) if value is not ABSENT), 0)
     least = 1 if bounds(product(x))[0] > 0 else 0
     dims[axis] = count = op.data_dependent(0 if first else axis, output=first, lo=least, hi=size)
     return [tuple(dims), (count,), (size,), (count,)]

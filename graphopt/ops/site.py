@@ -98,7 +98,11 @@ class Site:
         """State a condition without which the node fails. `message` is a template for `dims`."""
         if holds is False:
             raise ContradictionError(Code.SHAPE_MISMATCH, message.format(*dims), *dims)
-        if holds is not True:
+        self.note(holds)
+
+    def note(self, holds: Condition | bool) -> None:
+        """The same, for a condition that the rule has found not to be false."""
+        if not isinstance(holds, bool):
             self.conditions.append(holds)
 
     def same(self, a: Dim, b: Dim, what: str) -> Dim:
@@ -156,11 +160,22 @@ class Site:
         return self.symbols.dim(value, axis, causes, reason, lo, hi)
 
     def data_dependent(
-        self, axis: int, *, output: int = 0, lo: int = 0, hi: Dim = INT64_MAX
+        self,
+        axis: int,
+        *,
+        output: int = 0,
+        lo: int = 0,
+        hi: Dim = INT64_MAX,
+        like: Value | None = None,
     ) -> Dim:
-        """A symbol for a dim that only running the node reveals, such as NonZero's count."""
+        """A symbol for a dim that only running the node reveals, such as NonZero's count.
+
+        `like` is the output of an earlier node that reveals the same size, on the same axis.
+        """
         self.depends_on_data = True
-        return self.unknown(axis, (), output=output, lo=lo, hi=hi, reason="depends on the data")
+        value = like or self.node.outputs[output]
+        causes = frozenset([Need(value, "shape")])
+        return self.symbols.dim(value, axis, causes, "depends on the data", lo, hi)
 
     def size(self, number: Dim) -> Dim:
         """max(number, 0). Where the number comes from the data, this is a symbol of its own."""
@@ -182,8 +197,7 @@ class Site:
                 message = f"{shapes} don't broadcast: dims differ, {x} and {y}"
                 raise ContradictionError(Code.SHAPE_MISMATCH, message, x, y)
             else:
-                if holds is not True:
-                    self.conditions.append(holds)
+                self.note(holds)
                 dims.append(symbolic.broadcast(x, y))
         return tuple(dims)
 

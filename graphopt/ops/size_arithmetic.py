@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -169,7 +168,12 @@ def _float_power(base: Float, exponent: Any) -> Float | None:
 
 
 _ON_FLOATS: dict[str, Callable[..., Float | None]] = {
-    **{name: _aligned(_ON_INTEGERS[name]) for name in ("Abs", "Add", "Max", "Min", "Neg", "Sub")},  # type: ignore[arg-type]
+    "Abs": _aligned(lambda a: maximum(a, -a)),
+    "Add": _aligned(operator.add),
+    "Max": _aligned(maximum),
+    "Min": _aligned(minimum),
+    "Neg": _aligned(operator.neg),
+    "Sub": _aligned(operator.sub),
     "Ceil": _to_whole(Real.ceil, np.ceil),
     "Div": _float_quotient,
     "Floor": _to_whole(Real.floor, np.floor),
@@ -189,9 +193,7 @@ def _formula(name: str, dtype: DType) -> Callable[..., Any] | None:
 
     def rounded(*numbers: Float) -> Float | None:
         result = on_floats(*numbers)
-        if isinstance(result, float):
-            return float(dtype.numpy.type(result)) if abs(result) < 2.0**127 else None
-        return result
+        return float(dtype.numpy.type(result)) if isinstance(result, float) else result
 
     return rounded
 
@@ -200,17 +202,18 @@ def fold(name: str, dtype: DType, elements: list[Any]) -> Any:
     """Combine elements with a binary operator."""
     formula = _formula(name, dtype)
 
-    def step(a: Any, b: Any) -> Any:
-        lost = formula is None or a is None or (isinstance(a, Dim) and too_large(a))
-        return None if lost else formula(a, b)  # type: ignore[misc]
-
-    return reduce(step, elements)
+    total = elements[0]
+    for element in elements[1:]:
+        if formula is None or total is None or (isinstance(total, Dim) and too_large(total)):
+            return None
+        total = formula(total, element)
+    return total
 
 
 # The kernels
 
 
-@symbolic_kernel(*(_ON_INTEGERS | _ON_FLOATS).keys() - {"Max", "Min"})
+@symbolic_kernel(*(name for name in _ON_INTEGERS | _ON_FLOATS if name not in ("Max", "Min")))
 def arithmetic(op: Site, *inputs: Array) -> Array | None:
     formula = _formula(op.node.op_type, op.results[0].dtype)
     return None if formula is None else each(formula, *inputs)
@@ -236,18 +239,16 @@ def mod(op: Site, a: Array, b: Array) -> Array | None:
 
 @symbolic_kernel("Clip")
 def clip(op: Site, x: Array, low: Array | None, high: Array | None) -> Array:
+    dtype = op.results[0].dtype
+    least = op.attr("min", -math.inf) if low is None else low.item()
+    most = op.attr("max", math.inf) if high is None else high.item()
+
     def clipped(element: Any) -> Any:
-        for name, limit in (("Max", low), ("Min", high)):
-            bound = op.attr("min" if name == "Max" else "max") if limit is None else limit.item()
-            if bound is not None and not _is_no_limit(name, bound):
-                element = fold(name, op.results[0].dtype, [element, bound])
-        return element
+        if least != -math.inf:
+            element = fold("Max", dtype, [element, least])
+        return element if most == math.inf else fold("Min", dtype, [element, most])
 
     return each(clipped, x)
-
-
-def _is_no_limit(name: str, bound: Any) -> bool:
-    return bool(bound == (-math.inf if name == "Max" else math.inf))
 
 
 @symbolic_kernel(*_COMPARISONS)

@@ -48,6 +48,8 @@ def cut(size: Dim, start: Dim, end: Dim, step: Dim = 1) -> Cut | None:
     """Normalize one axis of a Slice. None if it depends on data, or runtimes differ on it."""
     if not isinstance(step, int) or holds_placeholder(start) or holds_placeholder(end):
         return None
+    if end == FAR and isinstance(size, int) and size > FAR:
+        return None  # ONNX Runtime goes on to the end.
     if step > 0:
         first = _position(start, size, 0)
         last = _position(end, size, None)
@@ -125,14 +127,17 @@ def slice_(
 
 @kernel("Slice", symbolic=True)
 def slice_value(
-    op: Site, x: Array, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None
+    op: Site, x: Array, starts: Dims, ends: Dims, axes: Ints | None, steps: Ints | None
 ) -> Array | None:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim
     for axis, found in cuts(x.shape, starts, ends, axes, steps).items():
-        if found is None:
+        if found is not None and found.length == 0:
+            index[axis] = slice(0)
+        elif found is not None and plain((found.start, found.length)):
+            stop = found.start + found.length * found.step
+            index[axis] = slice(found.start, stop if less(-1, stop) else None, found.step)
+        else:
             return None
-        end = None if found.end == -1 else found.end
-        index[axis] = slice(0) if found.length == 0 else slice(found.start, end, found.step)
     return x[(*index, ...)]
 
 
@@ -168,7 +173,7 @@ def pad_value(
     op: Site, x: Array, pads: Ints, value: Array | None, axes: Ints | None
 ) -> Array | None:
     amounts: list[Any] = pad_amounts(x.ndim, pads, axes)
-    mode, dtype = op.attr("mode", "constant"), op.facts[0].dtype
+    mode, dtype = op.attr("mode") or "constant", op.facts[0].dtype
     if mode != "constant":
         # Runtimes differ once the padding must be taken from padding, or from what is cut off.
         room = [size - (mode == "reflect") for size in x.shape]
@@ -181,8 +186,8 @@ def pad_value(
     if value.size != 1 or any(size + min(a, 0) + min(b, 0) < 0 for size, (a, b) in pairs):
         return None
     padded = np.full([size + a + b for size, (a, b) in pairs], value.reshape(()), x.dtype)
-    kept = [slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in pairs]
-    place = [slice(max(a, 0), size + a + min(b, 0)) for size, (a, b) in pairs]
+    kept: list[Any] = [slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in pairs]
+    place: list[Any] = [slice(max(a, 0), size + a + min(b, 0)) for size, (a, b) in pairs]
     padded[(*place, ...)] = x[(*kept, ...)]
     return padded
 

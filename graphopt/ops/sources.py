@@ -200,4 +200,5 @@ def one_hot_value(op: Site, indices: Array, depth: Array, values: Array) -> Arra
     if (whole != indices).any() or (op.node.opset < 11 and (whole < 0).any()):
         return None
     hot = np.where(whole < 0, whole + classes, whole)[..., None] == np.arange(classes)
-    return values.reshape(2)[np.moveaxis(hot, -1, op.attr("axis", -1)).astype(np.uint8)]
+    off, on = values.reshape(2, 1)
+    return np.where(np.moveaxis(hot, -1, op.attr("axis", -1)), on, off)
