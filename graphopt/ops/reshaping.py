@@ -25,6 +25,8 @@ from graphopt.symbolic import (
     exact_div,
     less,
     less_equal,
+    maximum,
+    minimum,
     product,
     same,
     supposing,
@@ -230,6 +232,14 @@ def _copying_fails(x: Shape, target: list[Dim], doubtful: list[int]) -> bool:
     return True
 
 
+def _size_or_copy(size: Dim, copied: Dim) -> Dim:
+    """`size`, or `copied` where that is 0."""
+    there = supposing([copied], (size, 0, 0))
+    if there and less_equal(there[0], 1):
+        return maximum(size, minimum(copied, 1))
+    return size + is_less(size, 1) * copied
+
+
 def _reshape_in_doubt(
     op: Site, x: Shape, target: list[Dim], doubtful: list[int], copies: bool
 ) -> Shape:
@@ -242,7 +252,7 @@ def _reshape_in_doubt(
     for axis in doubtful:
         size = target[axis]
         if not holds_placeholder(size) and not _may_be_minus_one(x, target, axis):
-            dims[axis] = size + is_less(size, 1) * x[axis]
+            dims[axis] = _size_or_copy(size, x[axis])
         elif -1 in target and not copies:
             dims[axis] = as_size(op, axis, size)
         else:

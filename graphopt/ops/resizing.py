@@ -9,6 +9,7 @@ import numpy as np
 
 from graphopt.findings import Code
 from graphopt.ir import Shape
+from graphopt.ops.elements import Real
 from graphopt.ops.operands import choice, expect_size, invalid
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import shape_rule
@@ -54,6 +55,9 @@ def _by_scales(
 ) -> list[Dim]:
     def scaled(axis: int, scale: object) -> Dim:
         size = x[axis]
+        whole = exact_div(scale.numerator, scale.denominator) if isinstance(scale, Real) else None
+        if whole is not None:
+            return size * whole
         if not isinstance(scale, float):
             return op.unknown(axis, (*op.value_causes(index), size))
         if not 0 < scale < math.inf:

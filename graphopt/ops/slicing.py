@@ -173,7 +173,8 @@ def pad_value(
     op: Site, x: Array, pads: Ints, value: Array | None, axes: Ints | None
 ) -> Array | None:
     amounts: list[Any] = pad_amounts(x.ndim, pads, axes)
-    mode, dtype = op.attr("mode") or "constant", op.facts[0].dtype
+    mode: Any = op.attr("mode") or "constant"
+    dtype = op.facts[0].dtype
     if mode != "constant":
         # Runtimes differ once the padding must be taken from padding, or from what is cut off.
         room = [size - (mode == "reflect") for size in x.shape]

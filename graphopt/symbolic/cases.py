@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from graphopt.symbolic.expr import Dim
-from graphopt.symbolic.ranges import assuming, solve
+from graphopt.symbolic.expr import Compound, Dim
+from graphopt.symbolic.operations import Op
+from graphopt.symbolic.ranges import Range, assuming, solve
 from graphopt.symbolic.substitution import replace_atoms
 
 
@@ -17,10 +18,13 @@ def supposing(dims: Sequence[Dim], *cases: tuple[Dim, int | None, int | None]) -
         facts = solve(current[index], lo, hi)
         if facts is None:
             return None
+        dim = current[index]
+        if facts and hi is None and isinstance(dim, Compound) and dim.op is Op.FLOOR_DIV:
+            facts = [Range(dim, lo, hi)]  # `n // 7 >= 1` says more as `n == 7 * q + r`.
         for fact in facts:
             mapping = assuming(fact)
             try:
-                current = [replace_atoms(dim, mapping) for dim in current]
+                current = [replace_atoms(each, mapping) for each in current]
             except ZeroDivisionError:
                 continue
     return current[: len(dims)]

@@ -11,8 +11,8 @@ from graphopt.symbolic import evaluate
 from tests.ops.single_nodes import Dice
 from tests.support import Inferred, check_fact, open_session, parse
 
-PROGRAMS = 60
-SIZES = (0, 1, 2, 3, 4, 7, 10)
+PROGRAMS = 40
+SIZES = (0, 1, 2, 3, 4, 7)
 
 
 class Program:

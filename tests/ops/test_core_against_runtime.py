@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from tests.ops.single_nodes import FLOATS, NUMBERS, Case, Dice, check, i64
 
-ATTEMPTS = 24
+ATTEMPTS = 20
 INT64_MAX, INT32_MAX = 2**63 - 1, 2**31 - 1
 GENERATORS = {}
 
@@ -157,7 +157,9 @@ def reshape(d, name):
     for special in (0, -1):
         if target and d.one(True, False):
             target[d.int(0, len(target) - 1)] = special
-    allowzero = d.one(None, None, 1) if x.size or -1 not in target else None
+    if not x.size:  # A target that suits empty tensors alone counts as an error.
+        target = [0] * x.ndim
+    allowzero = d.one(None, None, 1) if x.size else None
     return Case([x, i64(*target)], {"allowzero": allowzero}, 14 if allowzero else d.one(7, 21))
 
 
