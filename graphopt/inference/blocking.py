@@ -9,7 +9,7 @@ from graphopt.inference.control import has_rule
 from graphopt.inference.engine import Inference
 from graphopt.inference.roots import Roots, in_order
 from graphopt.ir import Node, Value
-from graphopt.ops import Need
+from graphopt.ops import Effect, Need, effect_of
 from graphopt.symbolic import Symbol
 
 _PATH_END = 3  # A path keeps this many variables at each end.
@@ -41,7 +41,7 @@ def blocked_groups(inference: Inference) -> list[Blocked]:
 def _group(inference: Inference, needs: list[Need], variables: tuple[Value, ...]) -> Blocked:
     origin = variables[0]
     reasons, hints = zip(*(describe_root(inference, n, origin) for n in needs), strict=True)
-    path = [*(n.variable for n in needs[:1] if n.variable is not origin), *_path(variables)]
+    path = [*(n.variable for n in needs[:1] if n.variable is not origin), *chain(variables)]
     if len(path) > 2 * _PATH_END:
         del path[_PATH_END:-_PATH_END]
     return Blocked(
@@ -55,7 +55,7 @@ def _group(inference: Inference, needs: list[Need], variables: tuple[Value, ...]
     )
 
 
-def _path(variables: Sequence[Value]) -> list[Value]:
+def chain(variables: Sequence[Value]) -> list[Value]:
     """A chain of blocked variables from the first to the last."""
     order = {value: index for index, value in enumerate(variables)}
     path = [variables[-1]]
@@ -96,8 +96,8 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
     own = [c.name for c in causes if isinstance(c, Symbol)]
     own = sorted(n for n in own if root in symbols.origins[n].causes)
     if own:
-        where = f" of {node.op_type}" if node is not None else ""
-        reason = f"the size {own[0]}{where} {symbols.origins[own[0]].reason}"
+        where = f"from {node.op_type}" if node is not None else f"of {name}"
+        reason = f"{own[0]}, a size {where}, {symbols.origins[own[0]].reason}"
         return reason, f"pin it with {_dim_options(own)}"
     if value.is_input and around is None:
         if causes:
@@ -107,6 +107,8 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
         return reason, f"pin it with {_dim_options(dims)}"
     if around is not None:
         return f"the rank of {name} isn't fixed by {around.op_type} {around.label}", pin_shape
+    if node is not None and effect_of(node) is Effect.UNKNOWN:
+        return f"no shape is declared for {name}, from {node.key}", how_to_declare(node)
     return f"the rank of {name} can't be told from the inputs of {_maker(value)}", pin_shape
 
 

@@ -36,28 +36,33 @@ class Constraint(NamedTuple):
 
 
 def constraints(inference: Inference) -> list[Constraint]:
-    inference.settle()
-    demanded: dict[Condition, Node] = {}
-    if inference.conditions:
-        for node in inference.nodes():
-            conditions = inference.conditions.get(node)
-            if conditions and inference.reach_of(node.graph) is Reach.ALWAYS:
-                for condition in conditions:
-                    demanded.setdefault(condition, node)
-    unless_empty: dict[Condition, Node] = {}
-    for lookup in lookups(inference):
-        holds = at_most(lookup.needed, lookup.size)
-        if isinstance(holds, Condition) and inference.reach_of(lookup.node.graph) is Reach.ALWAYS:
-            if _binds(lookup, lookup.dims):
-                demanded.setdefault(holds, lookup.node)
-            elif _binds(lookup, _non_empty(lookup.dims)):
-                unless_empty.setdefault(holds, lookup.node)
-    found = {plain: Constraint(str(plain), plain, demanded[c]) for plain, c in _merged(demanded)}
+    always, unless_empty = demanded(inference)
+    found = {plain: Constraint(str(plain), plain, always[c]) for plain, c in _merged(always)}
     # What holds only for non-empty inputs must not displace a weaker condition that always does.
     for plain, given in _merged([*found, *unless_empty]) if unless_empty else ():
         if plain not in found and given in unless_empty:
             found[plain] = Constraint(str(plain), plain, unless_empty[given], non_empty=True)
     return list(found.values())
+
+
+def demanded(inference: Inference) -> tuple[dict[Condition, Node], dict[Condition, Node]]:
+    """The conditions of the nodes that must run: for all inputs, and for non-empty ones."""
+    inference.settle()
+    always: dict[Condition, Node] = {}
+    unless_empty: dict[Condition, Node] = {}
+    for node in inference.nodes() if inference.conditions else ():
+        conditions = inference.conditions.get(node)
+        if conditions and inference.reach_of(node.graph) is Reach.ALWAYS:
+            for condition in conditions:
+                always.setdefault(condition, node)
+    for lookup in lookups(inference):
+        holds = at_most(lookup.needed, lookup.size)
+        if isinstance(holds, Condition) and inference.reach_of(lookup.node.graph) is Reach.ALWAYS:
+            if _binds(lookup, lookup.dims):
+                always.setdefault(holds, lookup.node)
+            elif _binds(lookup, _non_empty(lookup.dims)):
+                unless_empty.setdefault(holds, lookup.node)
+    return always, unless_empty
 
 
 def overruns(inference: Inference) -> list[Lookup]:

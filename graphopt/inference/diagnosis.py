@@ -11,7 +11,7 @@ from graphopt.inference.claims import Stale, stale_declarations
 from graphopt.inference.control import has_rule
 from graphopt.inference.demands import constraints, only_when_empty, overruns
 from graphopt.inference.engine import Inference
-from graphopt.inference.provenance import Provenance
+from graphopt.inference.provenance import Provenance, holds
 from graphopt.inference.roots import Roots
 from graphopt.inference.source_lines import source_of
 from graphopt.inference.subgraphs import Reach
@@ -79,7 +79,11 @@ class _Diagnosis:
         error = self.inference.failures[node]
         certain = self.inference.reach_of(node.graph) is Reach.ALWAYS
         severity: Severity = "error" if certain else "warning"
-        finding = self._finding(node, error.code, severity, str(error), error.dims)
+        blamed = error.dims
+        if error.code is Code.IMPOSSIBLE_RESHAPE and len(node.inputs) == 2:
+            data, target = map(self.inference.fact, node.inputs)
+            blamed = tuple(d for d in (data.shape or ())[::-1] if not holds(target, d))[:1]
+        finding = self._finding(node, error.code, severity, str(error), blamed)
         details = [*finding.details, *self._later([node])]
         if (around := self.inference.node_around(node.graph)) is not None:
             doubt = "" if certain else ", where it may never run"

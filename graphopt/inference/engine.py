@@ -42,7 +42,7 @@ from graphopt.ops import (
 from graphopt.ops.evaluation import dtypes_of
 from graphopt.ops.fact import NO_INPUT
 from graphopt.ops.signatures import check_attributes
-from graphopt.symbolic import Condition, symbols_of
+from graphopt.symbolic import Condition, Dim, symbols_of
 
 Amendment: TypeAlias = Callable[[Fact], Fact]
 
@@ -61,6 +61,7 @@ class Inference(Listener):
         self.failures: dict[Node, ContradictionError] = {}
         self.conditions: dict[Node, list[Condition]] = {}  # What each node demands.
         self.reach: dict[Graph, Reach] = {}  # Whether a subgraph runs when its owner does.
+        self.trips: dict[Graph, Dim] = {}  # How often the body of a Loop or Scan runs.
         self.bodies: dict[Node, Graph] = {}  # A function's body for each call of it.
         self.unpinned: dict[Value, Type] = {}  # The model's outputs, before any pins.
         self.evaluations = 0

@@ -58,6 +58,7 @@ def infer_loop(engine: Engine, site: Site) -> list[Fact]:
         need = frozenset([Need(holder, "shape")])
         reason = "is the number of trips, which depends on the data"
         trips = engine.symbols.trips(holder, need, reason, int(runs), most)
+    engine.trips[body] = trips
     exit_ = _Exit(engine, site, body, trips)
     carried = zip(start[1:], state[1:], results[1:], strict=False)
     finals = [exit_.final(i, *facts) for i, facts in enumerate(carried) if i < len(node.outputs)]
@@ -97,6 +98,7 @@ def infer_scan(engine: Engine, site: Site) -> list[Fact]:
     start = [passed(site, position) for position in range(count)]
     state, results = _fixpoint(engine, body, [], start, slices)
     engine.reach[body] = Reach.ALWAYS if bounds(length)[0] > 0 else Reach.MAYBE
+    engine.trips[body] = length
     exit_ = _Exit(engine, site, body, length)
     finals = [exit_.final(i, start[i], state[i], results[i]) for i in range(count)]
     scanned = range(count, len(node.outputs))

@@ -56,7 +56,7 @@ class Pinning:
     def __init__(self, inference: Inference) -> None:
         self.inference = inference
         self._constraints = constraints(inference)
-        self._errors = set(self._certain_errors())
+        self._errors = set(self.errors())
         self._dims: list[str] = []
         self._pins: list[tuple[_Pin, Amendment | None]] = []  # Each with what was assumed before.
         for value in inference.model.graph.outputs:
@@ -154,17 +154,19 @@ class Pinning:
             if sizes[name] < lo or less_equal(sizes[name], hi) is False:
                 limit = f"at least {lo}" if sizes[name] < lo else f"at most {hi}"
                 raise PinConflictError(f"'{name}' can't be {sizes[name]}: it is {limit}")
-        for node, message in self._certain_errors().items():
+        for node, message in self.errors().items():
             if node not in self._errors:
-                raise PinConflictError(f"with these pins, {_named(node)} fails: {message}")
+                raise PinConflictError(f"with these pins, {message}")
 
-    def _certain_errors(self) -> dict[Node, str]:
+    def errors(self) -> dict[Node, str]:
+        """The nodes that must run but can't, each with a sentence that says why."""
         inference = self.inference
         errors = {node: str(error) for node, error in inference.failures.items()}
         for node, needed, size, _ in overruns(inference):
             errors[node] = f"the indices need a size of {needed}, but the axis has {size}"
         ordered = [node for node in inference.nodes() if node in errors] if errors else []
-        return {n: errors[n] for n in ordered if inference.reach_of(n.graph) is Reach.ALWAYS}
+        certain = (node for node in ordered if inference.reach_of(node.graph) is Reach.ALWAYS)
+        return {node: f"{_named(node)} fails: {errors[node]}" for node in certain}
 
 
 class _Pin:

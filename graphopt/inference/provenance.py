@@ -11,7 +11,7 @@ from typing import NamedTuple
 from graphopt.inference.engine import Inference
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import Fact
-from graphopt.symbolic import Dim
+from graphopt.symbolic import Dim, Symbol
 
 Place = tuple[Value, int]
 
@@ -34,6 +34,11 @@ class Provenance:
         self._found: dict[Place, Source] = {}
 
     def source(self, value: Value, axis: int) -> Source:
+        dim = (self.inference.fact(value).shape or ())[axis]
+        if isinstance(dim, Symbol):
+            origin = self.inference.symbols.origins[dim.name]
+            is_dim = origin.kind in ("input", "dim")
+            return Source(origin.value, origin.position if is_dim else None, None)
         place, through = (value, axis), None
         passed: dict[Place, None] = {}
         while (found := self._found.get(place)) is None:
@@ -66,13 +71,13 @@ class Provenance:
         shape = inference.fact(value).shape
         assert shape is not None
         dim, from_end = shape[axis], axis - len(shape)
-        read = [other for other in self._read_for(value) if other is not ABSENT]
+        read = read_for(inference, value)
         facts = [inference.fact(other) for other in read]
         places = _telling_places(node, axis, from_end) if node is not None else []
         # Activations before weights: a bias repeats a size, it doesn't decide it.
         order = sorted(range(len(read)), key=lambda index: facts[index].constant is not None)
         if node is not None and node.op_type in _TAKE_A_SHAPE and read:
-            if _holds(facts[-1], dim) and isinstance(dim, int):
+            if holds(facts[-1], dim) and isinstance(dim, int):
                 return Source(read[-1], None, node)
         elif node is not None and node.op_type in _CONVOLUTIONS:
             order = order[:1]
@@ -85,13 +90,17 @@ class Provenance:
                 return Source(read[index], at % len(other), node)
         return None
 
-    def _read_for(self, value: Value) -> list[Value]:
-        inference, node = self.inference, value.producer
-        if node is None:
-            around = inference.node_around(value.graph) if value.is_input else None
-            return [] if around is None else around.inputs
+
+def read_for(inference: Inference, value: Value) -> list[Value]:
+    """The variables from which this one is made, across the borders of subgraphs too."""
+    node = value.producer
+    if node is None:
+        around = inference.node_around(value.graph) if value.is_input else None
+        read = [] if around is None else around.inputs
+    else:
         inner = [output for graph in inference.inner_graphs(node) for output in graph.outputs]
-        return inner + node.inputs
+        read = inner + node.inputs
+    return [other for other in read if other is not ABSENT]
 
 
 def _telling_places(node: Node, axis: int, from_end: int) -> list[tuple[int, int]]:
@@ -106,7 +115,7 @@ def _telling_places(node: Node, axis: int, from_end: int) -> list[tuple[int, int
     return []
 
 
-def _holds(fact: Fact, dim: Dim) -> bool:
+def holds(fact: Fact, dim: Dim) -> bool:
     if fact.constant is not None:
         return fact.constant.size <= 64 and dim in fact.constant.numpy().reshape(-1).tolist()
     return fact.symbolic is not None and dim in list(fact.symbolic.flat)

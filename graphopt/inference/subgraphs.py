@@ -22,6 +22,7 @@ class Reach(enum.Enum):
 class Engine(Protocol):
     symbols: Symbols
     reach: dict[Graph, Reach]
+    trips: dict[Graph, Dim]
     for_rewriting: bool
 
     def body_of(self, call: Node) -> Graph: ...
