@@ -10,7 +10,7 @@ from graphopt.findings import UsageError
 from graphopt.inference.costing import Costs, costs
 from graphopt.inference.engine import Inference
 from graphopt.inference.pins import PinConflictError, Pinning, Pins, find_variable
-from graphopt.ir import Shape, Type, tensors_in
+from graphopt.ir import Shape, Type, format_shape, tensors_in
 from graphopt.ops import Cause, Need
 from graphopt.symbolic import Dim, symbols_of
 
@@ -117,7 +117,12 @@ class WhatIf:
             raise
         self._pins = pins
         after = ((value, inference.fact(value).shape) for value in inference.variables())
-        return {value.name: shape for value, shape in after if shape != before.get(value)}
+        return {value.name: shape for value, shape in after if _differ(before.get(value), shape)}
+
+
+def _differ(a: Shape | None, b: Shape | None) -> bool:
+    # A generated symbol whose bounds changed is another object, but the same size.
+    return a != b and format_shape(a) != format_shape(b)
 
 
 def _updated(old: Mapping[str, Any], new: Mapping[str, Any] | None) -> dict[str, Any]:

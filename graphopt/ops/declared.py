@@ -53,7 +53,7 @@ def read_operators(path: str | os.PathLike[str]) -> dict[str, Operator]:
         if (version := _get(document, "version", int, VERSION)) != VERSION:
             raise UsageError(f"its version is {version}, but this graphopt reads {VERSION}")
         _check_keys(document, _FILE_KEYS)
-        operators = {}
+        operators: dict[str, Operator] = {}
         for name, table in _get(document, "operators", dict, {}).items():
             with _within(f"operator {name}"):
                 operators |= {key: _operator(key, table) for key in _keys_for(name)}
@@ -97,7 +97,7 @@ def _is_nested_operator(key: str, value: Any) -> bool:
 def _output(table: Any, signature: Signature) -> Output:
     _check_keys(table, _OUTPUT_KEYS)
     if (dtype := _get(table, "dtype", str, "")).startswith("like "):
-        element: DType | int = signature.index(dtype.removeprefix("like "))
+        element: DType | int = signature.position(dtype.removeprefix("like "))
     elif dtype in _DTYPES:
         element = _DTYPES[dtype]
     elif dtype:
@@ -109,7 +109,7 @@ def _output(table: Any, signature: Signature) -> Output:
     shape = table.get("shape")
     if isinstance(shape, str) and shape.startswith("like "):
         names = shape.removeprefix("like ").split(",")
-        return Output(element, like=tuple(map(signature.index, names)))
+        return Output(element, like=tuple(map(signature.position, names)))
     if shape is not None and not isinstance(shape, list):
         raise UsageError("'shape' must be an array of dims, or \"like\" and an input's name")
     return Output(element, dims=None if shape is None else tuple(map(signature.entry, shape)))

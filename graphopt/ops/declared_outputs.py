@@ -38,7 +38,7 @@ class Signature(NamedTuple):
     inputs: Sequence[str]
     defaults: Mapping[str, Any]
 
-    def index(self, name: str) -> int:
+    def position(self, name: str) -> int:
         """`input` is the first one, whatever else it is called."""
         name = name.strip()
         if name not in self.inputs and name != "input":
@@ -53,7 +53,7 @@ class Signature(NamedTuple):
             raise UsageError(f'a dim is a size, an expression in quotes or "?", not {written}')
         if match := _SLICE.fullmatch(written):
             start, stop = (None if end is None else int(end) for end in match.groups()[1:])
-            return Axes(self.index(match[1]), slice(start, stop))
+            return Axes(self.position(match[1]), slice(start, stop))
 
         def resolve(name: str) -> Dim:
             if name in self.inputs:
@@ -120,7 +120,7 @@ class _Use(NamedTuple):
         name, _, subscript = text.removesuffix("]").partition("[")
         found: Any
         if subscript and (name in self.signature.inputs or name == "input"):
-            found = self._shape(self.signature.index(name))
+            found = self._shape(self.signature.position(name))
         else:
             found = self.op.attr(name, self.signature.defaults.get(name))
         if found is None:

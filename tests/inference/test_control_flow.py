@@ -1,4 +1,7 @@
+import pytest
+
 from graphopt.inference import Reach
+from graphopt.symbolic import bounds, evaluate
 from tests.support import Inferred, assert_infers
 
 
@@ -81,3 +84,87 @@ def test_a_function_is_inferred_for_each_call():
         y="float32[N]",
         z="float32[2, 3]",
     )
+
+
+def loop(inputs, start, body, constants="bool on = {1}", trips="n"):
+    return f"""({inputs}) => (float[?] y) <{constants}> {{
+      y = Loop({trips}, on, {start}) <body = b (int64 i, bool go, float[?] s) =>
+        (bool again, float[?] next) {{ {body} }}> }}"""
+
+
+GROW = "again = Identity(go)  next = Concat<axis=0>(s, u)"
+
+
+@pytest.mark.parametrize(("trips", "size"), [(0, "N"), (-2, "N"), (1, "M + N"), (3, "3 * M + N")])
+def test_state_grows_with_each_trip(trips, size):
+    constants = f"bool on = {{1}}, int64 n = {{{trips}}}"
+    assert_infers(loop("float[N] x, float[M] u", "x", GROW, constants), y=f"float32[{size}]")
+
+
+def test_a_loop_that_is_not_entered_gives_its_start():
+    text = loop("float[N] x, float[M] u, int64 n", "x", GROW, "bool on = {0}")
+    inferred = assert_infers(text, y="float32[N]")
+    assert inferred.inference.reach_of(inferred.values["s"].graph) is Reach.NEVER
+
+
+def test_an_early_exit_makes_the_trip_count_one_symbol():
+    text = """(float[N] x) => (int64 count, float[?] y)
+      <int64 n = {9}, bool on = {1}, int64 two = {2}, float[2] u = {1, 2}> {
+        count, y = Loop(n, on, two, x) <body = b (int64 i, bool go, int64 c, float[?] s) =>
+          (bool again, int64 d, float[?] next) {
+            again = Less(i, two)  d = Add(c, two)  next = Concat<axis=0>(s, u) }> }"""
+    inferred = assert_infers(text, y="float32[N + 2 * y_trips]")
+    assert inferred.missing("y") == {("y", "shape")}
+    assert bounds(inferred["y"].shape[0] - inferred["x"].shape[0]) == (2, 18)
+
+
+def test_nested_loops_multiply_their_growth():
+    inner = """again = Identity(go)
+      next = Loop(n, on, s) <body = c (int64 j, bool go2, float[?] t) =>
+        (bool again2, float[?] more) { again2 = Identity(go2)  more = Concat<axis=0>(t, u) }>"""
+    text = loop("float[N] x, float[M] u", "x", inner, "bool on = {1}, int64 n = {3}")
+    assert_infers(text, y="float32[9 * M + N]")
+
+
+def test_state_that_doubles_is_unknown():
+    body = "again = Identity(go)  next = Concat<axis=0>(s, s)"
+    text = loop("float[N] x", "x", body, "bool on = {1}, int64 n = {3}")
+    assert_infers(text, y="float32[y_dim0]")
+
+
+def test_a_sequence_grows_in_a_loop():
+    assert_infers(
+        """(float[N,2] x) => (float[?,?,?] y) <int64 n = {3}, bool on = {1}, int64 zero = {0}> {
+          empty = SequenceEmpty()
+          all = Loop(n, on, empty) <body = b (int64 i, bool go, seq(float[?,?]) s) =>
+            (bool again, seq(float[?,?]) next) {
+              again = Identity(go)  next = SequenceInsert(s, x) }>
+          first = SequenceAt(all, zero)
+          y = ConcatFromSequence<axis=0, new_axis=1>(all) }""",
+        all="seq(float32[N, 2])",
+        first="float32[N, 2]",
+    )
+
+
+def test_items_that_differ_from_trip_to_trip_are_not_taken_as_equal():
+    inferred = assert_infers(
+        """(float[2] x) => (float[?] a, float[?] z)
+          <int64 n = {3}, bool on = {1}, int64 zero = {0}, int64 last = {-1}> {
+            empty = SequenceEmpty()
+            all, y = Loop(n, on, empty, x) <body = b (int64 i, bool go, seq(float[?]) s, float[?] t)
+              => (bool again, seq(float[?]) next, float[?] more) {
+                again = Identity(go)  more = Concat<axis=0>(t, x)  next = SequenceInsert(s, more) }>
+            a = SequenceAt(all, zero)  z = SequenceAt(all, last) }""",
+        y="float32[8]",
+    )
+    assert inferred["a"].shape != inferred["z"].shape
+
+
+def test_a_condition_on_input_dims_selects_by_size():
+    inferred = assert_infers(
+        """(float[N] x, float[2] u, float[5] v) => (float[?] y) <int64 three = {3}> {
+          n = Size(x)  c = Less(n, three)
+          y = If(c) <then_branch = t () => (float[?] a) { a = Neg(u) },
+                     else_branch = e () => (float[?] b) { b = Neg(v) }> }"""
+    )
+    assert [evaluate(inferred["y"].shape[0], {"N": n}) for n in (0, 2, 3)] == [2, 2, 5]
