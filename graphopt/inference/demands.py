@@ -24,6 +24,9 @@ from graphopt.symbolic import (
     symbols_of,
 )
 from graphopt.symbolic.conditions import AtMost, Broadcastable, Same
+from graphopt.symbolic.ranges import solve
+
+_USUAL_SIZES = (1, 1024)  # Trying these is far cheaper than a proof, and nearly always enough.
 
 
 class Constraint(NamedTuple):
@@ -83,7 +86,9 @@ def only_when_empty(inference: Inference) -> dict[Node, Condition]:
     for node, conditions in inference.conditions.items():
         for condition in conditions:
             if condition not in verdicts:
-                verdicts[condition] = _fails_without_zeros(condition, condition.symbols)
+                names = [each.name for each in condition.symbols]
+                usual = any(condition.holds(dict.fromkeys(names, size)) for size in _USUAL_SIZES)
+                verdicts[condition] = not usual and _fails_without_zeros(condition, None)
             if verdicts[condition]:
                 dims = [dim for value in node.inputs for dim in inference.fact(value).shape or ()]
                 emptying = [s for s in condition.symbols if any(_vanishes(d, s) for d in dims)]
@@ -114,7 +119,7 @@ def _non_empty(dims: Iterable[Dim], symbols: Iterable[Symbol] | None = None) -> 
         return dims
 
 
-def _fails_without_zeros(condition: Condition, symbols: Iterable[Symbol]) -> bool:
+def _fails_without_zeros(condition: Condition, symbols: Iterable[Symbol] | None) -> bool:
     test = {Same: same, AtMost: at_most, Broadcastable: broadcastable}.get(type(condition))
     return test is not None and test(*_non_empty(condition.operands, symbols)) is False
 
@@ -143,4 +148,34 @@ def _merged(conditions: Iterable[Condition]) -> list[tuple[Condition, Condition]
     groups: dict[Symbol, list[Condition]] = {}
     for condition, found in members.items():
         groups.setdefault(leader(found[0]), []).append(condition)
-    return [pair for group in groups.values() for pair in merge_conditions(group)]
+    merged = []
+    for group in map(_with_least_sizes, groups.values()):
+        merged += [(plain, group[given]) for plain, given in merge_conditions(group)]
+    return merged
+
+
+def _with_least_sizes(conditions: list[Condition]) -> dict[Condition, Condition]:
+    """The same demands, each with the one that it stems from, once the least sizes are known.
+
+    `h == 2 * max(1, h // 2)` needs `h >= 2`, and then says only `h == 2 * (h // 2)`.
+    """
+    least: dict[Symbol, tuple[int, Condition]] = {}
+    for condition in conditions:
+        if type(condition) is Same:
+            for side, other in (condition.operands, condition.operands[::-1]):
+                for core, lo, _ in solve(side, bounds(other)[0], None) or ():
+                    if isinstance(core, Symbol) and lo and lo > least.get(core, (0,))[0]:
+                        least[core] = lo, condition
+    narrow = {each: symbol(each.name, lo, each.hi) for each, (lo, _) in least.items()}
+    there: dict[Symbol, Dim] = dict(narrow)
+    back: dict[Symbol, Dim] = {narrowed: each for each, narrowed in narrow.items()}
+    restated: dict[Condition, Condition] = {}
+    for condition in conditions:
+        if type(condition) is Same and narrow:
+            sides = (substitute(substitute(side, there), back) for side in condition.operands)
+            restated.setdefault(Same(*sides), condition)
+        else:
+            restated.setdefault(condition, condition)
+    for each, (lo, condition) in least.items():
+        restated.setdefault(AtMost(lo, each), condition)
+    return restated

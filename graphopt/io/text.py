@@ -1,10 +1,7 @@
-"""Text files, and the text forms of a model: ONNX's syntax, JSON and protobuf's text format."""
+"""The text forms of a model: ONNX's own syntax, JSON, and protobuf's text format."""
 
 from __future__ import annotations
 
-import io
-import json
-import os
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -19,17 +16,6 @@ from graphopt.ir import Function, Graph, Model, graph_key
 
 _NAMES = {"onnxtxt": "ONNX text", "json": "JSON", "textproto": "protobuf text"}
 _QUOTED_CHARACTERS = 200
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    """A text file of the user's, in UTF-8 or UTF-16, with any kind of line ending."""
-    try:
-        content = Path(path).read_bytes()
-        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    except OSError as error:
-        raise FileError(f"can't read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise FileError(f"{path} isn't UTF-8 text; save it as UTF-8") from None
 
 
 def is_text(head: bytes) -> bool:

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from graphopt.findings import UsageError
-from graphopt.io.text import read_text
 from graphopt.ir import DType
 from graphopt.ops.declared_outputs import Output, Signature, shape_rule_for
 from graphopt.ops.table import OPERATORS, Effect, Operator
+from graphopt.text_files import read_text
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ def test_a_position_table_limits_the_sequence():
 
 def test_skip_connections_need_multiples():
     found = {text for text, _ in texts(sample("unet"))}
-    assert {"height % 32 == 0", "width % 32 == 0"} <= found
+    assert found == {"height % 32 == 0", "width % 32 == 0", "height >= 32", "width >= 32"}
 
 
 def test_a_mask_must_cover_the_positions_that_are_read():

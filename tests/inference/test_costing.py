@@ -9,7 +9,8 @@ def test_a_static_model_is_counted_exactly():
     cost = costs(
         Inferred(
             f"""(float[5,3] x) => (float[?] y) <{WEIGHT}, int64[1] s = {{-1}}> {{
-              t = Transpose(w)  a = MatMul(x, t)  b = Relu(a)  c = Add(a, b)  y = Reshape(c, s) }}"""
+              t = Transpose(w)  a = MatMul(x, t)  b = Relu(a)  c = Add(a, b)
+              y = Reshape(c, s) }}"""
         ).inference
     )
     assert (cost.parameters, cost.weight_bytes, cost.multiply_adds) == (6, 32, 30)

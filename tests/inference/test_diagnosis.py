@@ -142,7 +142,8 @@ def test_a_reshape_that_fits_only_empty_tensors_is_an_error():
 
 
 def test_a_large_range_past_its_table_is_an_error():
-    text = """(float[1500,2] table) => (float[?,?] y) <int64 a = {0}, int64 b = {2000}, int64 c = {1}> {
+    text = """(float[1500,2] table) => (float[?,?] y)
+      <int64 a = {0}, int64 b = {2000}, int64 c = {1}> {
       r = Range(a, b, c)  y = Gather(table, r) }"""
     assert summary(text) == [("error", "index-out-of-range", "y")]
 
@@ -169,7 +170,8 @@ def test_only_a_contradiction_is_stale(declared, stale):
 
 
 def test_a_size_that_the_graph_forces_may_be_declared():
-    text = "(float[2,K] x, float[3,5] w) => (float[2,5] y, float[2,3] a) { a = Neg(x) y = MatMul(a, w) }"
+    text = """(float[2,K] x, float[3,5] w) => (float[2,5] y, float[2,3] a) {
+      a = Neg(x)  y = MatMul(a, w) }"""
     assert findings(text) == []
 
 

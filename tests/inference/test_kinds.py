@@ -113,7 +113,7 @@ def test_a_value_computed_from_an_unknown_shape_is_no_cause_of_its_own():
 def test_groups_come_largest_first_with_a_short_path():
     nodes = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(30))
     large, small = groups(
-        f"(float[N] x) => (int64[?] v30) {{ a = NonZero(x) v0 = NonZero(x) {nodes} }}"
+        f"(float[N] x, float[M] u) => (int64[?] v30) {{ a = NonZero(u) v0 = NonZero(x) {nodes} }}"
     )
     assert (len(large.variables), len(small.variables)) == (31, 1)
     assert large.path == ("v0", "v1", "v2", "v28", "v29", "v30")
