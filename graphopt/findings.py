@@ -71,6 +71,7 @@ class Code(enum.StrEnum):
 
     # Verification
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."
+    PARTLY_VERIFIED = "partly-verified", "Some outputs are random or chaotic, and weren't compared."
 
     # Gates
     NOT_STATIC = "not-static", "With --require-static: a shape isn't all numbers."

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import graphopt.passes  # noqa: F401
 from graphopt.findings import UsageError
 from graphopt.inference import Inference, Pins, annotate, bake_pins, trust_declared
 from graphopt.io import Annotations, Source, read_model, require_weights
 from graphopt.ir import Model, settle_names
+from graphopt.passes.freezing import freeze_initializers, suggest_freezing
 from graphopt.pipeline import Instrument, Journal, Step, Timer, Unit, run_pipeline, schedule
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
 from graphopt.report import building
 from graphopt.report.model import Report
-
-if TYPE_CHECKING:
-    from graphopt.verify import VerifyOptions
+from graphopt.verify import VerifyOptions
 
 
 class Recipe(NamedTuple):
@@ -45,8 +44,6 @@ class Recipe(NamedTuple):
             cut(model, self.inputs, self.outputs)
         bake_pins(model, pins)
         if self.freeze_initializers:
-            from graphopt.passes.freezing import freeze_initializers
-
             freeze_initializers(model)
         return model
 
@@ -92,7 +89,7 @@ class Job:
         if not sources:
             raise UsageError("there is no model to optimize")
         if verify:
-            from graphopt.verify import VerifyOptions, prepare_verification
+            from graphopt.verify.verdict import prepare_verification
 
             self.verify_options = VerifyOptions() if verify is True else verify
             prepare_verification(self.verify_options)
@@ -125,6 +122,7 @@ class Job:
             settle_names(unit.model)
         first.invalidate()
         report.findings += first.findings
+        report.findings += filter(None, [suggest_freezing(first.model)])
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
             report.summary, self.steps, self.journal, self.timer
@@ -135,7 +133,7 @@ class Job:
         return [(u.model, annotate(u.analysis(Inference), name_inputs=False)) for u in self.units]
 
     def verify(self, report: Report, ranks: Sequence[tuple[Model, Annotations]]) -> bool:
-        from graphopt.verify import History, verify
+        from graphopt.verify.verdict import History, verify
 
         for rank, (model, types) in enumerate(ranks):
             self.progress("verifying")

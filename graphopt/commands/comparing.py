@@ -35,7 +35,7 @@ def verify_files(
     trust_declared: bool,
     **pins: Any,
 ) -> Report:
-    from graphopt.verify import prepare_verification, verify
+    from graphopt.verify.verdict import prepare_verification, verify
 
     prepare_verification(options)
     with extended(ops):

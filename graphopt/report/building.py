@@ -18,7 +18,7 @@ from graphopt.symbolic import Dim
 if TYPE_CHECKING:
     from graphopt.pipeline import Journal, Step, Timer
     from graphopt.replica import Replicas
-    from graphopt.verify import Verdict
+    from graphopt.verify.verdict import Verdict
 
 
 def examination(command: str, inference: Inference) -> Report:
@@ -96,7 +96,7 @@ def constraints_of(inference: Inference) -> list[data.Constraint]:
 def add_verdict(report: Report, verdict: Verdict) -> None:
     outputs = [data.Comparison(*output) for output in verdict.outputs]
     report.verification = data.Verification(
-        verdict.outcome, verdict.runs, outputs, verdict.inner_tensors
+        verdict.outcome, list(verdict.runs), outputs, verdict.inner_tensors
     )
     report.findings += verdict.findings
 

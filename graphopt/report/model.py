@@ -63,7 +63,7 @@ class BlockedGroup(NamedTuple):
     operator: str | None
     reason: str
     missing: list[Missing]
-    count: int
+    blocks: int
     hint: str
     path: list[str]
 

@@ -76,11 +76,16 @@ def problems(report: Report, everything: bool) -> Iterator[Block]:
         yield from map(_finding, shown)
         yield from rest
     groups, rest = _cut(report.blocked, _SHOWN_GROUPS, everything, "more cause")
+    given = {finding.hint for finding in report.findings}
     for group in groups:
-        missing = [f"missing: {wording.missing_text(group.missing)}"] if group.missing else []
-        details = [*missing, f"blocks {counted(group.count, 'variable')}", f"hint: {group.hint}"]
-        yield Entry("unknown shape", "warning", group.reason, details)
-    yield from rest
+        details = [f"missing: {wording.missing_text(group.missing)}"] if group.missing else []
+        details.append(f"blocks {counted(group.blocks, 'variable')}")
+        details += [] if group.hint in given else [f"hint: {group.hint}"]
+        yield Entry("unknown shape:", "warning", group.reason, details)
+    if rest:
+        roots = Counter(group.operator or "inputs" for group in report.blocked[len(groups) :])
+        at = wording.listed([f"{count} at {root}" for root, count in roots.most_common()], 4)
+        yield Line(f"{rest[0].text}: {at}", "faint")
 
 
 def verdict(report: Report) -> Line:
@@ -100,7 +105,7 @@ def verdict(report: Report) -> Line:
 
 
 def verification(report: Report, everything: bool) -> Iterator[Block]:
-    if (result := report.verification) is None:
+    if (result := report.verification) is None or not result.outputs:
         return
     yield Heading("Verification")
     same = sum(output.outcome == "same" for output in result.outputs)
@@ -152,7 +157,8 @@ def differences(report: Report, everything: bool) -> Iterator[Block]:
             (d.name, *("-" if x is None else str(x) for x in (d.before, d.after))) for d in shown
         ]
         yield Heading(aspect.capitalize() + ("" if aspect == "size" else "s"))
-        yield from (Table(("", "first", "second"), rows), *rest)
+        yield Table(("", "first", "second"), rows)
+        yield from rest
 
 
 def _finding(finding: Finding) -> Entry:
@@ -167,7 +173,8 @@ def _interface(report: Report, everything: bool) -> Iterator[Block]:
         if variables:
             rows = _interface_rows(variables, report, merge=not everything)
             shown, rest = _cut(rows, _SHOWN_ROWS, everything, "more row")
-            yield from (Heading(title), Table(None, shown), *rest)
+            yield from (Heading(title), Table(None, shown))
+            yield from rest
 
 
 def _interface_rows(
@@ -193,7 +200,8 @@ def _facts(report: Report, everything: bool) -> Iterator[Block]:
     if report.constraints:
         shown, rest = _cut(report.constraints, _SHOWN_ROWS, everything, "more constraint")
         rows = [(each.condition, f"for {each.operator} {each.node}") for each in shown]
-        yield from (Heading("Constraints"), Table(None, rows), *rest)
+        yield from (Heading("Constraints"), Table(None, rows))
+        yield from rest
     if (summary := report.summary) is None or not report.shape_kinds:
         return
     kinds = Counter(report.shape_kinds)
@@ -229,7 +237,7 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
     change.subtract(before.operators)
     changed = sorted((op for op in change if change[op]), key=lambda op: (-abs(change[op]), op))
     shown, rest = _cut(changed, _SHOWN_ROWS, details, "more operator")
-    rows = [("nodes", f"{before.nodes:,}", f"{after.nodes:,}")]
+    rows: list[tuple[str, ...]] = [("nodes", f"{before.nodes:,}", f"{after.nodes:,}")]
     rows += [(f"  {op}", *(f"{s.operators.get(op, 0):,}" for s in (before, after))) for op in shown]
     rows.append(("file size", byte_size(before.file_bytes), byte_size(after.file_bytes)))
     if before.opsets != after.opsets:
@@ -306,7 +314,7 @@ def _several(report: Report, reports: list[Report], everything: bool) -> Iterato
         (
             each.model or "",
             f"{each.summary.nodes:,}" if each.summary else "-",
-            f"{sum(group.count for group in each.blocked):,}" if each.summary else "-",
+            f"{sum(group.blocks for group in each.blocked):,}" if each.summary else "-",
             verdict(each).text,
         )
         for each in reports
