@@ -11,7 +11,7 @@ from graphopt.ops.fact import Cause, Fact
 from graphopt.ops.operands import expect, positive, shape_of
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, cost_rule, like, shape_rule
-from graphopt.symbolic import Dim, at_most, divisible, product
+from graphopt.symbolic import Dim, divisible, product
 
 
 class Heads(NamedTuple):
@@ -79,16 +79,6 @@ def rotary_embedding(op: Site, x: Shape) -> Shape:
     heads = split_heads(op, x, "the input", "num_heads")
     expect(op, 3, "position_ids", heads.batch, heads.length)
     return x
-
-
-@shape_rule("TensorScatter")
-def tensor_scatter(op: Site, cache: Shape) -> Shape:
-    axis = op.axis(op.attr("axis", -2), len(cache))
-    expect(op, 1, "the update", *cache[:axis], None, *cache[axis + 1 :])
-    if (update := shape_of(op, 1)) is not None:
-        new, room = update[axis], cache[axis]
-        op.require(at_most(new, room), "the update has {} steps, but the cache {}", new, room)
-    return cache
 
 
 def _state_dtype(op: Site) -> DType:

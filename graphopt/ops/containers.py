@@ -19,6 +19,7 @@ from graphopt.ir import (
     type_from_proto,
 )
 from graphopt.ops.fact import Cause, Fact
+from graphopt.ops.layout import concat
 from graphopt.ops.operands import invalid, named_dtype, scalar
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import Result, shape_rule
@@ -135,15 +136,11 @@ def concat_from_sequence(op: Site, sequence: Fact) -> Type:
     axis = op.axis(op.required("axis"), len(shapes[0]) + stacks)
     if stacks:
         shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
-    y = list(shapes[0])
     if items is None:
-        y = [_own_dim(op, index, dim) for index, dim in enumerate(y)]
+        y = [_own_dim(op, index, dim) for index, dim in enumerate(shapes[0])]
         y[axis] = op.unknown(axis, (), reason="depends on the length of a sequence")
-    for shape in shapes[1:]:
-        op.rank(shape, "an item", len(y), len(y))
-        for index, dim in enumerate(shape):
-            y[index] = y[index] + dim if index == axis else op.same(y[index], dim, "other dims")
-    return TensorType(dtype, tuple(y))
+        return TensorType(dtype, tuple(y))
+    return TensorType(dtype, concat(op, *[Fact(TensorType(dtype, shape)) for shape in shapes]))
 
 
 @shape_rule("Optional")

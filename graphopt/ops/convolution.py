@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphopt.ir import DType, Shape
 from graphopt.ops.costs import per_output
 from graphopt.ops.fact import Fact
-from graphopt.ops.operands import expect, expect_size, integers, invalid, positive
+from graphopt.ops.operands import expect, expect_size, integers, positive
 from graphopt.ops.rules import Dims
 from graphopt.ops.site import Site
 from graphopt.ops.sliding import Window, channels_first, channels_last, positions, windows_of
@@ -60,7 +60,7 @@ def conv_transpose(op: Site, x: Shape, w: Shape) -> Shape:
     windows, group = _kernel_windows(op, x, w), positive(op, "group", 1)
     op.require(same(x[1], w[0]), "{} input channels, but the weight expects {}", x[1], w[0])
     op.require(divisible(w[0], group), "{} input channels don't form {} groups", w[0], group)
-    _check_bias(op, 2, w[1] * group)
+    expect_size(op, 2, "the bias", w[1] * group)
     if stated := op.attr("output_shape"):
         count = len(x) if len(stated) == len(x) else len(windows)
         return (x[0], w[1] * group, *integers(op, "output_shape", count, 0)[-len(windows) :])
@@ -92,7 +92,7 @@ def _convolved(op: Site, x: Shape, w: Shape, bias: int | None) -> Shape:
     op.require(same(x[1], wanted), "{} input channels, but the weight expects {}", x[1], wanted)
     op.require(divisible(w[0], group), "{} output channels don't form {} groups", w[0], group)
     if bias is not None:
-        _check_bias(op, bias, w[0])
+        expect_size(op, bias, "the bias", w[0])
     return (x[0], w[0], *[positions(op, *each) for each in zip(x[2:], windows, strict=True)])
 
 
@@ -103,13 +103,7 @@ def _kernel_windows(op: Site, x: Shape, w: Shape) -> list[Window]:
     if op.attr("kernel_shape", kernel) != kernel:
         pairs = zip(integers(op, "kernel_shape", len(kernel), 1), kernel, strict=True)
         kernel = tuple(op.same(a, b, "kernel_shape and the weight's dims") for a, b in pairs)
-    if 0 in kernel:
-        raise invalid("the kernel is empty")
     return windows_of(op, kernel)
-
-
-def _check_bias(op: Site, index: int, channels: Dim) -> None:
-    expect_size(op, index, "the bias", channels)
 
 
 def _spread(op: Site, size: Dim, window: Window, extra: int) -> Dim:

@@ -14,10 +14,11 @@ from graphopt.ops.operands import (
     expect_size,
     named_dtype,
     positive,
+    shape_of,
 )
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import Result, kernel, like, shape_rule
-from graphopt.symbolic import divisible
+from graphopt.symbolic import divisible, equal, product
 
 _STASHED = named_dtype("stash_type", DType.FLOAT)
 
@@ -88,8 +89,11 @@ def fused_group_norm(op: Site, x: Shape) -> list[Result]:
 @shape_rule("SimplifiedLayerNormalization", dtype=[like(1), _STASHED])
 def layer_normalization(op: Site, x: Shape) -> list[Result]:
     axis = op.axis(op.attr("axis", -1), len(x))
-    expect_broadcast(op, 1, "the scale", x)
-    expect_broadcast(op, 2, "the bias", x)
+    for index, what in ((1, "the scale"), (2, "the bias")):
+        shape = shape_of(op, index) or ()
+        # ONNX Runtime also takes any shape that has an element for each normalized one.
+        if len(shape) == len(x) - axis == 1 or equal(product(shape), product(x[axis:])) is False:
+            expect_broadcast(op, index, what, x)
     statistics = x[:axis] + (1,) * (len(x) - axis)
     return [x, statistics, statistics]
 
@@ -101,7 +105,8 @@ def layer_normalization(op: Site, x: Shape) -> list[Result]:
 )
 def skip_layer_normalization(op: Site, x: Shape) -> list[Result]:
     op.rank(x, "the input", 2, 3)
-    expect_broadcast(op, 1, "the skip", x)
+    if skip := shape_of(op, 1):
+        op.same(skip[-1], x[-1], "the hidden sizes of the skip and the input")
     for index in range(2, 5):
         expect_size(op, index, "gamma" if index == 2 else "a bias", x[-1])
     statistics = (*x[:-1], 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Shape
 from graphopt.ops.fact import Fact
+from graphopt.ops.layout import concat
 from graphopt.ops.operands import (
     expect,
     integers,
@@ -128,13 +129,8 @@ def qlinear_where(
 
 
 @shape_rule("com.microsoft::QLinearConcat", dtype=like(1))
-def qlinear_concat(op: Site, scale: Fact, zero: Fact, first: Shape, *rest: Shape) -> Shape:
-    axis, y = op.axis(op.required("axis"), len(first)), list(first)
-    for part in rest[2::3]:  # Each part is followed by its scale and zero point.
-        op.rank(part, "a part", len(y), len(y))
-        for index, dim in enumerate(part):
-            y[index] = y[index] + dim if index == axis else op.same(y[index], dim, "other dims")
-    return tuple(y)
+def qlinear_concat(op: Site, scale: Fact, zero: Fact, *rest: Fact) -> Shape | None:
+    return concat(op, *rest[::3])  # Each part is followed by its scale and zero point.
 
 
 def _words(op: Site, codes: Dim, word: int) -> Dim:

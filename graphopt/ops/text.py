@@ -6,7 +6,7 @@ from graphopt.ir import DType, Shape
 from graphopt.ops.operands import invalid
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, shape_rule
-from graphopt.symbolic import INT64_MAX, maximum
+from graphopt.symbolic import INT64_MAX, bounds, maximum, product
 
 
 @shape_rule("StringConcat")
@@ -45,6 +45,8 @@ def tf_idf_vectorizer(op: Site, x: Shape) -> Shape:
 
 
 @shape_rule("com.microsoft::Tokenizer", dtype=DType.STRING)
-def tokenizer(op: Site, x: Shape) -> Shape:
+def tokenizer(op: Site, x: Shape) -> Shape | None:
     op.rank(x, "the input", 1, 2)
+    if bounds(product(x))[0] == 0:
+        return None  # An empty input gets no axis for tokens.
     return (*x, op.data_dependent(len(x)))
