@@ -161,6 +161,8 @@ def _scattered(op: Site, data: Array, index: tuple[Array, ...], updates: Array) 
         if len(np.unique(places)) < np.size(places):
             return None  # Which update wins is undefined.
         result[..., None][index] = updates[..., None]
+    elif reduction == "mean":
+        return None
     elif data.dtype.kind in "fiu" and not has_nan(data) and not has_nan(updates):
         _REDUCTIONS[reduction].at(result, index, updates)
     else:
@@ -170,7 +172,7 @@ def _scattered(op: Site, data: Array, index: tuple[Array, ...], updates: Array) 
 
 @shape_rule("Scatter", "ScatterElements")
 def scatter_elements(op: Site, data: Shape, indices: Fact, updates: Fact) -> Shape:
-    choice(op, "reduction", "none", *_REDUCTIONS)
+    choice(op, "reduction", "none", *_REDUCTIONS, "mean")
     if indices.shape is not None:
         _check_elements(op, data, indices.shape)
         _check_updates(op, updates.shape, indices.shape)
@@ -185,7 +187,7 @@ def scatter_elements_value(op: Site, data: Array, indices: Array, updates: Array
 
 @shape_rule("ScatterND")
 def scatter_nd(op: Site, data: Shape, indices: Fact, updates: Fact) -> Shape:
-    choice(op, "reduction", "none", *_REDUCTIONS)
+    choice(op, "reduction", "none", *_REDUCTIONS, "mean")
     if indices.shape is not None and (depth := _depth(op, data, indices.shape, 0)) is not None:
         _check_updates(op, updates.shape, (*indices.shape[:-1], *data[depth:]))
     return data

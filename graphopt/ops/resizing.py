@@ -59,7 +59,8 @@ def _by_scales(
         if whole is not None:
             return size * whole
         if not isinstance(scale, float):
-            return op.unknown(axis, (*op.value_causes(index), size))
+            dims = (size, *getattr(scale, "symbols", ()))
+            return op.unknown(axis, (*op.value_causes(index), *dims))
         if not 0 < scale < math.inf:
             raise invalid(f"a scale is {scale:g}, but must be positive")
         if isinstance(size, int):

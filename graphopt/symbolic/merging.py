@@ -8,17 +8,23 @@ from graphopt.symbolic.conditions import (
     Condition,
     Divisible,
     OneOf,
+    Same,
     Within,
+    at_most,
     broadcastable,
     multiple_of,
+    same,
 )
-from graphopt.symbolic.expr import INT64_MAX, INT64_MIN, Atom, Dim, Expr
+from graphopt.symbolic.expr import INT64_MAX, INT64_MIN, Atom, Dim, Expr, linear_terms, symbol
 from graphopt.symbolic.intervals import never_negative
+from graphopt.symbolic.operations import Op
 from graphopt.symbolic.ranges import Range, anything_in, assuming, isolate
-from graphopt.symbolic.substitution import replace_atoms
+from graphopt.symbolic.substitution import replace_atoms, substitute
 
 _MOST_TO_COMPARE_WITH = 32
 """Each condition is compared with this many related ones, which keeps merging linear."""
+
+_SMALL = 256
 
 
 def merge_conditions(conditions: Iterable[Condition]) -> list[tuple[Condition, Condition]]:
@@ -28,8 +34,9 @@ def merge_conditions(conditions: Iterable[Condition]) -> list[tuple[Condition, C
     """
     origins: dict[Condition, Condition] = {}
     for original in dict.fromkeys(conditions):
-        for plain in original.simplified():
-            origins.setdefault(plain, original)
+        for part in _without_floors(original):
+            for plain in part.simplified():
+                origins.setdefault(plain, original)
     _combine_congruences(origins)
 
     kept: list[Condition] = []
@@ -41,6 +48,31 @@ def merge_conditions(conditions: Iterable[Condition]) -> list[tuple[Condition, C
             weaker = {each for each in related if _implies(condition, each)}
             kept = [*(each for each in kept if each not in weaker), condition]
     return [(condition, origins[condition]) for condition in kept]
+
+
+def _without_floors(condition: Condition) -> list[Condition]:
+    """`h == 2 * max(1, h // 2)` is `h == 2 * (h // 2)` and `2 <= h`.
+
+    Pooling puts such a floor under a size. It matters only for small sizes, which are all tried.
+    """
+    if not isinstance(condition, Same) or len(condition.symbols) != 1:
+        return [condition]
+    (size,) = condition.symbols
+    floors = [atom for side in condition.operands for atom, _ in linear_terms(side, Op.MAX)]
+    if not floors or size.lo < 0 or size.hi <= _SMALL:
+        return [condition]
+    large = symbol(size.name, _SMALL, size.hi, opaque=size.opaque)
+    sides = (substitute(substitute(x, {size: large}), {large: size}) for x in condition.operands)
+    plain = same(*sides)
+    if not isinstance(plain, Same) or any(linear_terms(x, Op.MAX) for x in plain.operands):
+        return [condition]
+    small = range(size.lo, _SMALL)
+    passing = [n for n in small if condition.holds({size.name: n})]
+    first = min(passing, default=_SMALL)
+    if passing != [n for n in small if n >= first and plain.holds({size.name: n})]:
+        return [condition]
+    least = at_most(first, size)
+    return [plain, least] if isinstance(least, Condition) else [plain]
 
 
 def _congruence(condition: Condition) -> tuple[Dim, int, int] | None:

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from graphopt.findings import Code
+from graphopt.symbolic import merge_conditions
 from tests.ops.probing import FILLED, assert_rejected, case
+from tests.support import Inferred
 
 CASES = [
     case(
@@ -121,3 +123,12 @@ def test_random_stacks_of_pools(op):
         sizes = (0, 0, 1, 1, *range(2, 14))
         ran += case("float[N,1,H] x", body, opset=opset, sizes=sizes, spoil=False).probe(10, seed)
     assert ran > 100
+
+
+def test_pooling_and_scaling_back_demands_a_multiple():
+    body = """c = Conv(x, w)
+        p = MaxPool<kernel_shape=[2], strides=[2]>(c) q = MaxPool<kernel_shape=[2], strides=[2]>(p)
+        u = Resize(q, , s) a = Concat<axis=1>(u, p) v = Resize(a, , s) y = Concat<axis=1>(v, c)"""
+    model = case("float[N,1,H] x, float[1,1,1] w", body, constants="float[3] s = {1,1,2}").model()
+    demanded = [c for each in Inferred(model).inference.conditions.values() for c in each]
+    assert {str(plain) for plain, _ in merge_conditions(demanded)} == {"H % 4 == 0", "H >= 4"}
