@@ -410,7 +410,7 @@ def _failed(site: Site) -> list[Fact]:
     node = site.node
     try:
         dtypes = dtypes_of(site, operator_of(node))
-    except (ContradictionError, LookupError, TypeError, ValueError):
+    except (ContradictionError, AttributeError, LookupError, TypeError, ValueError):
         dtypes = (DType.UNDEFINED,) * len(node.outputs)
     return [
         Fact(TensorType(dtype, None), causes=frozenset([Need(value, "shape")]))

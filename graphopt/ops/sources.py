@@ -65,7 +65,7 @@ def size_value(op: Site, x: Shape) -> Array:
 
 
 def _filler(op: Site) -> Tensor:
-    value: Tensor = op.attr("value") or ArrayTensor(np.zeros(1, np.float32))
+    value: Tensor = op.attr("value", ArrayTensor(np.zeros(1, np.float32)))
     if value.size != 1:
         raise invalid(f"the value has {value.size} elements, not 1")
     return value

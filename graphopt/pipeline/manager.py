@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from graphopt.findings import Code, Finding, GraphoptError, InternalError
+from graphopt.findings import Code, Finding, GraphoptError, InternalError, ModelError
+from graphopt.ops.signatures import check_attributes
 from graphopt.pipeline.driver import Driver
 from graphopt.pipeline.journal import Change, LimitReached
 from graphopt.pipeline.registry import Pass
@@ -51,10 +52,11 @@ def _run_step(step: Step, unit: Unit) -> bool:
     for instrument in unit.instruments:
         instrument.before_step(step, unit)
     edits, converged = [rank.journal.edits for rank in unit.ranks], True
-    if step[0].run is None:
-        converged = Driver(unit, [rule for entry in step for rule in entry.rules]).run()
-    else:
-        _run_pass(step[0], unit)
+    with _blaming_attributes(unit):
+        if step[0].run is None:
+            converged = Driver(unit, [rule for entry in step for rule in entry.rules]).run()
+        else:
+            _run_pass(step[0], unit)
     changed = [
         rank for rank, count in zip(unit.ranks, edits, strict=True) if rank.journal.edits != count
     ]
@@ -83,3 +85,15 @@ def _run_pass(entry: Pass, unit: Unit) -> None:
         raise InternalError(f"pass '{entry.name}': {error!r}") from error
     if journal.edits != edits and len(journal.changes) == recorded:
         journal.record(Change(entry.name, None, None), journal.nodes - nodes)
+
+
+@contextmanager
+def _blaming_attributes(unit: Unit) -> Iterator[None]:
+    """Passes take the attributes' types on trust, so a crash may be the model's fault."""
+    try:
+        yield
+    except InternalError as error:
+        for node in unit.model.graph.walk():
+            if node.source is not None and (fault := check_attributes(node)) is not None:
+                raise ModelError(f"{node.op_type} {node.label}: {fault}") from error
+        raise
