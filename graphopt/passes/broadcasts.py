@@ -1,0 +1,125 @@
+"""Leaving to an operator's own broadcasting what Expand and its kin spell out."""
+
+from __future__ import annotations
+
+from functools import reduce
+from itertools import zip_longest
+
+import numpy as np
+
+from graphopt.ir import ArrayTensor, Node, Shape, Tensor, Value
+from graphopt.ops import Elementwise, Reshaping, Unary, is_a
+from graphopt.passes.quantized import in_quantized_group
+from graphopt.pipeline import Rewriter, RulePass, same_dims
+from graphopt.symbolic import broadcast, equal
+
+rewrite = RulePass("simplify-broadcasts", "Drop or shorten what only prepares for broadcasting.")
+
+_ONE_WAY = ("PRelu", "Clip")  # Their first input must have the result's shape already.
+_VARIADIC = ("Max", "Min", "Sum", "Mean")
+_MOST_OPERANDS = 8
+
+
+@rewrite("Expand")
+def make_expansion_constant(node: Node, edit: Rewriter) -> Value | None:
+    """Expand(x, Concat(batch, 3, sequence)) -> Expand(x, [1, 3, 1]), where x has those sizes"""
+    x, computed = node.inputs
+    if computed.producer is None or edit.fact(computed).constant is not None:
+        return None
+    source, result = edit.shape(x), edit.shape(node.output)
+    if source is None or result is None:
+        return None
+    target = []
+    for dim, had in zip_longest(result[::-1], source[::-1], fillvalue=1):
+        size = 1 if equal(dim, had) else dim
+        if not isinstance(size, int):
+            return None
+        target.append(size)
+    return edit.add("Expand", x, target[::-1])
+
+
+@rewrite("Expand")
+def merge_expansions(node: Node, edit: Rewriter) -> Value | None:
+    """Expand(Expand(x), shape) -> Expand(x, shape), where the second does all the work"""
+    x, target = node.inputs
+    if (seed := _seed(x, edit)) is None or (dims := edit.dims(target)) is None:
+        return None
+    if not same_dims(_broadcast(seed[1], dims), edit.shape(node.output)):
+        return None
+    return edit.add("Expand", seed[0], target)
+
+
+@rewrite(Elementwise)
+def leave_to_broadcasting(node: Node, edit: Rewriter) -> Value | None:
+    """Expand(x) + y, Unsqueeze(x, 0) + y, ConstantOfShape + y -> x + y, where y gives the shape"""
+    if not 1 < len(node.inputs) <= _MOST_OPERANDS or not broadcasts_all_ways(node):
+        return None
+    for index, operand in enumerate(node.inputs):
+        if (seed := _seed(operand, edit)) is None:
+            continue
+        shapes = [seed[1] if i == index else edit.shape(v) for i, v in enumerate(node.inputs)]
+        if same_dims(reduce(_broadcast, shapes), edit.shape(node.output)):
+            inputs = [seed[0] if i == index else v for i, v in enumerate(node.inputs)]
+            return edit.copy(node, inputs).output
+    return None
+
+
+@rewrite("MatMul")
+def leave_batch_to_broadcasting(node: Node, edit: Rewriter) -> Value | None:
+    """MatMul(a, Unsqueeze(b, 0)) -> MatMul(a, b), where a gives the rank"""
+    a, b = node.inputs
+    inner = b.produced_by("Unsqueeze")
+    if inner is None or (seed := _seed(b, edit)) is None or len(seed[1]) < 2:
+        return None
+    if edit.rank(a) is None or edit.rank(a) != edit.rank(node.output):
+        return None
+    return edit.copy(node, [a, seed[0]]).output
+
+
+@rewrite(Unary)
+def expand_last(node: Node, edit: Rewriter) -> Value | None:
+    """Exp(ConstantOfShape(shape)) -> Expand(Exp(the value), shape)"""
+    inner = node.inputs[0].produced_by("ConstantOfShape", "Expand")
+    if inner is None or inner.output.sole_user is not node or len(node.inputs) != 1:
+        return None
+    dtype = edit.dtype(node.output)
+    if dtype is not edit.dtype(inner.output) or not edit.has_operator("Expand", dtype):
+        return None
+    seed = _seed(inner.output, edit)
+    # The runtime can fill with bfloat16, but not expand it.
+    if seed is None or dtype.label == "bfloat16" or dtype.bits < 8 or "float8" in dtype.label:
+        return None
+    return edit.add("Expand", edit.copy(node, [seed[0]]).output, inner.inputs[-1])
+
+
+def broadcasts_all_ways(node: Node) -> bool:
+    """For an elementwise node: whether any input may be smaller than the result."""
+    return node.key not in _ONE_WAY and (node.key not in _VARIADIC or node.opset >= 8)
+
+
+def _seed(value: Value, edit: Rewriter) -> tuple[Value | Tensor, Shape] | None:
+    """What a value is a broadcast of, and its shape."""
+    node = value.producer
+    if node is None or node.pinned:
+        return None
+    if node.key == "ConstantOfShape":
+        fill = node.attributes.get("value")
+        number = np.float32(0) if fill is None else fill.numpy()
+        return ArrayTensor(np.asarray(number).reshape(())), ()
+    if not (node.key == "Expand" or is_a(node, Reshaping)) or in_quantized_group(node):
+        return None
+    source, result = edit.shape(node.inputs[0]), edit.shape(value)
+    if source is None or result is None:
+        return None
+    padded = (1,) * (len(result) - len(source)) + source
+    widens = node.key == "Expand" or (len(result) > len(source) and same_dims(padded, result))
+    return (node.inputs[0], source) if widens else None
+
+
+def _broadcast(a: Shape | None, b: Shape | None) -> Shape | None:
+    if a is None or b is None:
+        return None
+    pairs = zip_longest(a[::-1], b[::-1], fillvalue=1)
+    return tuple(x if y == 1 or x == y else y if x == 1 else broadcast(x, y) for x, y in pairs)[
+        ::-1
+    ]
