@@ -26,7 +26,13 @@ from graphopt.passes.upgrade_hints import can_fuse
 from graphopt.pipeline import Rewriter, RulePass, Stage
 
 rewrite = RulePass(
-    "fuse-activations", "Fuse Gelu, Swish, Mish, HardSigmoid and HardSwish.", stage=Stage.FUSE
+    "fuse-activations", "Fuse Gelu, Mish, HardSigmoid and HardSwish.", stage=Stage.FUSE
+)
+swish = RulePass(
+    "fuse-swish",
+    "Fuse Swish, which ONNX Runtime runs more slowly than its parts.",
+    stage=Stage.FUSE,
+    default=False,
 )
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
@@ -55,7 +61,7 @@ def fuse_gelu(node: Node, edit: Rewriter) -> None:
         _replace(edit, gated, 0.5, "Gelu", approximate="tanh" if node.key == "Tanh" else None)
 
 
-@rewrite("Sigmoid")
+@swish("Sigmoid")
 def fuse_swish(node: Node, edit: Rewriter) -> None:
     """x * Sigmoid(alpha * x) -> Swish(x)"""
     gated = _gated(edit, node.output, 1)

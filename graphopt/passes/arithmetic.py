@@ -42,6 +42,16 @@ def divide_instead_of_reciprocal(node: Node, edit: Rewriter) -> Value | None:
     return None
 
 
+@rewrite("Mul")
+def skip_repeated_mask(node: Node, edit: Rewriter) -> Value | None:
+    """(x * mask) * mask -> x * mask, where the mask is a Cast of booleans"""
+    for masked, mask in (node.inputs, node.inputs[::-1]):
+        inner, cast = masked.produced_by("Mul"), mask.produced_by("Cast")
+        if inner and cast and mask in inner.inputs and edit.dtype(cast.inputs[0]) is DType.BOOL:
+            return masked
+    return None
+
+
 @rewrite("Add", "Sub")
 def merge_integer_offsets(node: Node, edit: Rewriter) -> Value | None:
     """(x + a) + b -> x + (a + b), for integers, and likewise with Sub"""

@@ -145,7 +145,9 @@ def _ungrouped(edit: Rewriter, k: Operand, v: Operand) -> tuple[Operand, Operand
         merge = private(operand.value, "Reshape") if operand.perm == (0, 1, 2, 3) else None
         repeat = private(merge.inputs[0], "Expand") if merge else None
         lift = narrow(repeat.inputs[0].producer, Reshaping) if repeat else None
-        shape, repeated = (edit.shape(lift.data), edit.shape(repeat.output)) if lift and repeat else ((), ())
+        shape, repeated = (
+            (edit.shape(lift.data), edit.shape(repeat.output)) if lift and repeat else ((), ())
+        )
         if lift is None or not (shape and repeated) or len(shape) != 4 or len(repeated) != 5:
             return k, v
         batch, heads, *rest = shape

@@ -20,6 +20,7 @@ from graphopt.passes.formulas import (
     other_input,
     private,
     squared,
+    start_of_piece,
     unscaled,
     with_scalar,
 )
@@ -31,6 +32,7 @@ rewrite = RulePass(
 )
 
 _LAYER, _INSTANCE, _RMS = "LayerNormalization", "InstanceNormalization", "RMSNormalization"
+_MOST_GAINS = 3  # Each gets a node of its own, which computes the statistics anew.
 _MOST_ONES = 1 << 15  # A gain of ones is stored in the file.
 
 
@@ -69,18 +71,22 @@ def fuse_normalization(node: Node, edit: Rewriter) -> None:
 
 @rewrite(_LAYER, _INSTANCE, _RMS)
 def absorb_gain(node: Node, edit: Rewriter) -> None:
-    """Normalization(x, ones) * gain -> Normalization(x, gain)"""
-    user = consumer(node.output, "Mul")
-    if user is None or uniform(edit, node.inputs[1]) != 1 or not _lacks_bias(edit, node):
+    """Normalization(x, ones) * gain -> Normalization(x, gain), for each of a few gains"""
+    users = node.output.users if len(node.output.uses) <= _MOST_GAINS else []
+    if not users or not all(u.key == "Mul" and not u.pinned for u in users):
         return
-    _absorb(edit, node, user, 1)
+    if uniform(edit, node.inputs[1]) != 1 or not _lacks_bias(edit, node):
+        return
+    if all(_can_absorb(edit, node, user) for user in users):
+        for user in users:
+            _absorb(edit, node, user, 1)
 
 
 @rewrite(_LAYER, _INSTANCE)
 def absorb_bias(node: Node, edit: Rewriter) -> None:
     """Normalization(x, gain) + bias -> Normalization(x, gain, bias)"""
     user = consumer(node.output, "Add")
-    if user is not None and _lacks_bias(edit, node):
+    if user is not None and _lacks_bias(edit, node) and _can_absorb(edit, node, user):
         _absorb(edit, node, user, 2)
 
 
@@ -165,23 +171,57 @@ def _lacks_bias(edit: Rewriter, node: Node) -> bool:
     return bias is None or uniform(edit, bias) == 0
 
 
-def _absorb(edit: Rewriter, node: Node, user: Node, index: int) -> None:
+def _parameter_axes(node: Node, rank: int) -> range:
+    if node.key == _INSTANCE:
+        return range(1, 2)
+    return range(node.attributes.get("axis", -1) % rank, rank)
+
+
+def _can_absorb(edit: Rewriter, node: Node, user: Node) -> bool:
     operand, shape = other_input(user, node.output), edit.shape(node.output)
     given = edit.shape(operand)
-    if not shape or not given or len(node.outputs) > 1:
-        return
-    if edit.dtype(node.inputs[0]) is not edit.dtype(operand):
-        return
-    first = node.attributes.get("axis", -1) % len(shape)
-    axes = range(1, 2) if node.key == _INSTANCE else range(first, len(shape))
-    sizes = plain([shape[axis] for axis in axes])
-    if not sizes or 0 in sizes or not _spans(given, shape, axes):
-        return
+    if not shape or not given or len(node.outputs) > 1 or user.graph is not node.graph:
+        return False
+    if operand is node.output or edit.dtype(node.inputs[0]) is not edit.dtype(operand):
+        return False
+    is_static = all(isinstance(dim, int) and dim > 0 for dim in given)
+    return is_static and _spans(given, shape, _parameter_axes(node, len(shape)))
+
+
+def _absorb(edit: Rewriter, node: Node, user: Node, index: int) -> None:
+    shape = [dim if isinstance(dim, int) else 1 for dim in edit.shape(node.output) or ()]
+    sizes = [shape[axis] for axis in _parameter_axes(node, len(shape))]
     edit.anchor = user
-    if given != tuple(sizes):
-        operand = edit.add("Reshape", operand, sizes)
+    operand = _reshaped(edit, other_input(user, node.output), sizes)
     inputs = [*node.inputs[:index], operand, *node.inputs[index + 1 :]]
     edit.replace(user.output, edit.copy(node, inputs).output)
+
+
+def _reshaped(edit: Rewriter, value: Value, sizes: list[int]) -> Value:
+    """Adaptive normalizations cut gain and bias from one tensor, which then needs one Reshape."""
+    if edit.shape(value) == tuple(sizes):
+        return value
+    if len(sizes) == 1:
+        shift = with_scalar(edit, private(value, "Add"))
+        part = _part_of_vector(edit, shift[0] if shift else value, sizes[0])
+        if part is not None and shift is not None:
+            return edit.add("Add", part, np.array(shift[1], edit.dtype(value).numpy))
+        if part is not None:
+            return part
+    return edit.add("Reshape", value, sizes)
+
+
+def _part_of_vector(edit: Rewriter, value: Value, size: int) -> Value | None:
+    """A piece of a tensor that has one axis longer than 1, cut from that tensor as a vector."""
+    node = private(value, "Slice", "Split")
+    whole = plain(edit.shape(node.inputs[0]) or ()) if node else None
+    if node is None or not whole or not size < max(whole) == math.prod(whole):
+        return None
+    start = start_of_piece(edit, value, whole.index(max(whole)))
+    if start is None:
+        return None
+    vector = edit.add("Reshape", node.inputs[0], [max(whole)])
+    return edit.add("Slice", vector, starts=[start], ends=[start + size], axes=[0])
 
 
 def _spans(operand: Shape, shape: Shape, axes: range) -> bool:

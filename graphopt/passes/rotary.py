@@ -6,8 +6,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.ops import Reshaping, Unary, narrow
-from graphopt.ops.slicing import cuts
-from graphopt.passes.formulas import consumer, other_input, private, with_scalar
+from graphopt.passes.formulas import consumer, other_input, private, start_of_piece, with_scalar
 from graphopt.passes.run_time_sizes import size_of
 from graphopt.passes.upgrade_hints import can_fuse, is_known_to_miss
 from graphopt.pipeline import Rewriter, RulePass, Stage, same_dims
@@ -83,19 +82,8 @@ def _whole(edit: Rewriter, first: Value, second: Value) -> Value | None:
     half = shape[3] // 2
     if not half or not all(same_dims(edit.shape(v), (*shape[:3], half)) for v in (first, second)):
         return None
-    if a.key == "Split" or b.key == "Split":
-        return x if a.outputs == [first, second] else None
-    return x if (_start(edit, a), _start(edit, b)) == (0, half) else None
-
-
-def _start(edit: Rewriter, node: Node) -> object:
-    """Where a Slice of nothing but the last of four axes, in steps of 1, starts."""
-    starts, ends = edit.setting(node, "starts"), edit.setting(node, "ends")
-    axes, steps = edit.setting(node, "axes", ()), edit.setting(node, "steps", (1,))
-    if not (starts and ends) or axes not in ((3,), (-1,)) or steps != (1,):
-        return None
-    cut = cuts(edit.shape(node.inputs[0]) or (), starts, ends, axes)[3]
-    return cut.start if cut else None
+    starts = start_of_piece(edit, first, 3), start_of_piece(edit, second, 3)
+    return x if starts == (0, half) else None
 
 
 def _fits(edit: Rewriter, table: Value, x: Value, parts: int) -> bool:

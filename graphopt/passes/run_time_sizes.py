@@ -15,7 +15,10 @@ class NonemptyDims(set[Symbol]):
 
 
 @graph_pass(
-    "note-nonempty-dims", stage=Stage.PREPARE, needs=("shapes",), changes_structure=False,
+    "note-nonempty-dims",
+    stage=Stage.PREPARE,
+    needs=("shapes",),
+    changes_structure=False,
     provides=("original-nonempty-dims",),
 )
 def note_nonempty_dims(unit: Unit) -> None:

@@ -32,8 +32,6 @@ def model(body, outputs="float[N] y"):
         (f"{ERF} m = Mul(x, a) g = Mul(m, half) y = Mul(g, u)", "Gelu Mul"),
         (f"c = Pow(x, three) k = Mul(c, cubic) p = Add(x, k) {TANH}", "Gelu"),
         (f"k = Mul(x, cubic) q = Mul(k, x) o = Add(q, one) p = Mul(x, o) {TANH}", "Gelu"),
-        ("s = Sigmoid(x) y = Mul(x, s)", "Swish"),
-        ("q = Mul(x, quick) s = Sigmoid(q) y = Mul(s, x)", "Swish"),
         ("s = Softplus(x) t = Tanh(s) y = Mul(x, t)", "Mish"),
         (f"{RELU6} y = Div(c, six)", "HardSigmoid"),
         (f"{RELU6} m = Mul(x, c) y = Div(m, six)", "HardSwish"),
@@ -57,9 +55,6 @@ def test_fusion(body, expected):
         ("fuse-gelu", GELU.replace("Div(x, root)", "Div(root, x)")),
         ("fuse-gelu", f"{ERF} m = Mul(x, a) g = Mul(m, half) y = Add(g, e)"),
         ("fuse-gelu", f"c = Mul(x, x) k = Mul(c, cubic) p = Add(x, k) {TANH}"),
-        ("fuse-swish", "s = Sigmoid(x) y = Mul(u, s)"),
-        ("fuse-swish", "q = Add(x, one) s = Sigmoid(q) y = Mul(x, s)"),
-        ("fuse-swish", "s = Sigmoid(x) a = Add(s, one) y = Mul(x, a)"),
         ("fuse-mish", "s = Softplus(x) t = Tanh(s) y = Mul(u, t)"),
         ("fuse-hard-swish", "s = HardSigmoid(x) y = Mul(x, s)"),
         ("fuse-hard-sigmoid", "s = Add(x, three) c = Clip(s, one, six) y = Div(c, six)"),
@@ -70,25 +65,41 @@ def test_lookalike(rule, body):
     assert_never_fires(rule, model(body), 24)
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("s = Sigmoid(x) y = Mul(x, s)", "Swish"),
+        ("q = Mul(x, quick) s = Sigmoid(q) y = Mul(s, x)", "Swish"),
+        ("s = Sigmoid(x) y = Mul(u, s)", "Sigmoid Mul"),
+        ("q = Add(x, one) s = Sigmoid(q) y = Mul(x, s)", "Add Sigmoid Mul"),
+        ("s = Sigmoid(x) a = Add(s, one) y = Mul(x, a)", "Sigmoid Add Mul"),
+    ],
+)
+def test_swish_on_request(body, expected):
+    assert_becomes(model(body), expected, 24, ["fuse-swish"])
+
+
 def test_a_constant_that_adds_axes_stays():
     assert_becomes(model(GELU.replace("half", "deep_half"), "float[1, N] y"), "Gelu Mul Mul", 20)
 
 
 def test_no_operator_is_added_that_the_runtime_lacks():
     text = "(double[N] x) => (double[N] y) { s = Sigmoid(x) y = Mul(x, s) }"
-    assert_never_fires("fuse-swish", text, 24)
+    assert_becomes(text, "Sigmoid Mul", 24, ["fuse-swish"])
 
 
 def suggestion(body, opset):
-    unit = Unit(read_model(parse(model(body), opset)))
+    unit = Unit(read_model(parse(model(body).replace("[N]", "[4]"), opset)))
     run_pipeline([unit], schedule())
     return suggest_upgrade(unit)
 
 
 def test_the_note_counts_what_a_higher_opset_would_fuse():
-    note = suggestion(f"{ERF} m = Mul(x, a) g = Mul(m, half) s = Sigmoid(g) y = Mul(g, s)", 17)
-    assert note.message == "opset 24 would allow 2 more fusions"
-    assert note.details == ("1 Gelu, from opset 20", "1 Swish, from opset 24")
+    note = suggestion(
+        f"{ERF} m = Mul(x, a) g = Mul(m, half) s = Softplus(g) t = Tanh(s) y = Mul(g, t)", 17
+    )
+    assert note.message == "opset 20 would allow 2 more fusions"
+    assert note.details == ("1 Mish, from opset 18", "1 Gelu, from opset 20")
 
 
 def test_no_note_without_a_fusion_to_gain():
@@ -97,4 +108,6 @@ def test_no_note_without_a_fusion_to_gain():
 
 
 def test_the_note_names_no_opset_that_the_model_cannot_reach():
-    assert suggestion("r = RandomNormalLike(x) s = Sigmoid(r) y = Mul(r, s)", 17) is None
+    rms = "s = Mul(r, r) v = ReduceMean(s) d = Sqrt(v) y = Div(r, d)"
+    assert "opset 23" in suggestion(f"r = Abs(x) {rms}", 17).message
+    assert suggestion(f"r = RandomNormalLike(x) {rms}", 17) is None

@@ -1,6 +1,14 @@
+import numpy as np
 import pytest
 
-from tests.rewriting import assert_becomes, assert_never_fires
+from tests.rewriting import (
+    assert_becomes,
+    assert_never_fires,
+    assert_same_results,
+    operators,
+    optimized,
+)
+from tests.support import open_session, parse, random_feed
 
 CONSTANTS = """<
   float eps = {0.001}, float two = {2}, float three = {3}, float four = {4}, float root = {-0.5},
@@ -31,6 +39,11 @@ def model(body, shape="N, 3, 4"):
         (f"{LAYER} g = Mul(n, gain) y = Mul(g, u)", "LayerNormalization Mul"),
         (f"{LAYER} g = Mul(n, by_channel) y = Add(g, by_channel)", "InstanceNormalization"),
         (f"{LAYER} y = Mul(style, n)", "Reshape InstanceNormalization"),
+        (
+            f"{LAYER} a = Mul(n, gain) b = Mul(bias, n) y = Max(a, b)",
+            "LayerNormalization LayerNormalization Max",
+        ),
+        (f"{LAYER} a = Mul(n, gain) b = Mul(u, n) y = Max(a, b)", "LayerNormalization Mul Mul Max"),
         (f"{RMS} y = Mul(gain, n)", "RMSNormalization"),
         (f"{RMS} y = Add(n, gain)", "RMSNormalization Add"),
         (
@@ -45,6 +58,32 @@ def test_fusion(body, expected):
 
 def test_an_axis_that_may_be_empty_takes_instance_normalization():
     assert_becomes(model(f"{LAYER} y = Abs(n)", "N, 3, T"), "InstanceNormalization Abs")
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "b, a = Split<axis=1, num_outputs=2>(pair)",
+        "a = Slice(pair, i3, i6, middle) b = Slice(pair, i0, i3, middle)",
+    ],
+)
+def test_gain_and_bias_from_one_tensor_share_a_reshape(cut):
+    bounds = " ".join(f"i{n} = Constant<value_ints=[{n}]>()" for n in (0, 3, 6))
+    body = f"{bounds} {cut} {LAYER} k = Add(a, two) g = Mul(k, n) y = Add(g, b)"
+    original = parse(model(body).replace("[1, 3, 1] style", "[1, 6, 1] pair"))
+    result, _ = optimized(original)
+    found = operators(result.graph)
+    assert (found.count("Reshape"), found[-1]) == (1, "InstanceNormalization")
+    assert_same_results(original, result)
+
+
+@pytest.mark.parametrize("body", [LAYER, RMS, f"{LAYER} g = Mul(n, by_channel)"])
+def test_special_values(body):
+    original = parse(model(f"{body} y = Abs({'g' if 'by_channel' in body else 'n'})"), 23)
+    feed = random_feed(original, {"N": 2}, np.random.default_rng(0))
+    feed["x"][0, :, 0], feed["x"][1] = [np.nan, np.inf, -np.inf], [[0], [1000], [-1e15]]
+    want, got = (open_session(m).run(None, feed)[0] for m in (original, optimized(original)[0]))
+    np.testing.assert_allclose(got, want, atol=1e-5)
 
 
 def test_half_precision_around_the_statistics():
