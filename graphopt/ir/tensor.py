@@ -66,7 +66,7 @@ class Tensor:
         return bytes(self._raw()[offset : offset + length])
 
     def chunks(self) -> Iterator[bytes | memoryview]:
-        """The data as `raw_data` holds it, `CHUNK_BYTES` at a time. Not for strings."""
+        """The data as `raw_data` holds it, in pieces of a few MB at most. Not for strings."""
         raw = self._raw()
         for offset in range(0, len(raw), CHUNK_BYTES):
             yield raw[offset : offset + CHUNK_BYTES]
@@ -85,8 +85,14 @@ class Tensor:
             return False
         if self.dtype is DType.STRING or self.nbytes <= 3 * _SAMPLE_BYTES:
             return True  # The fingerprint holds it all.
-        pairs = zip(self.chunks(), other.chunks(), strict=True)
-        return all(bytes(ours) == bytes(theirs) for ours, theirs in pairs)
+        theirs, ahead = other.chunks(), b""
+        for ours in self.chunks():
+            while len(ahead) < len(ours):
+                ahead += next(theirs)
+            if not ahead.startswith(ours):
+                return False
+            ahead = ahead[len(ours) :]
+        return True
 
     def _load(self) -> Array:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Tensors that are another tensor reshaped, transposed or scaled, and are read piece by piece.
+"""Tensors that are other tensors reshaped, transposed, scaled or joined, read piece by piece.
 
 None of them holds data, so a weight of any size can be changed on its way to the output file.
 """
@@ -6,7 +6,7 @@ None of them holds data, so a weight of any size can be changed on its way to th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,14 +17,11 @@ SLAB_BYTES = 1 << 24  # The most that a transposition holds at once.
 
 
 class View(Tensor):
-    """`depth` counts the views down to the data, each of which is a step in every read."""
-
-    __slots__ = ("depth", "source")
+    __slots__ = ("source",)
 
     def __init__(self, source: Tensor, dtype: DType, shape: tuple[int, ...]) -> None:
         super().__init__(dtype, shape)
         self.source = source
-        self.depth: int = 1 + (source.depth if isinstance(source, View) else 0)
 
     def read(self, offset: int, length: int) -> bytes:
         width = self.dtype.numpy.itemsize
@@ -133,6 +130,44 @@ class TransposedTensor(View):
         return self.source.numpy().transpose(self.perm)
 
 
+class JoinedTensor(View):
+    """Parts side by side along an axis. Unless that is the first, all are loaded to write it."""
+
+    __slots__ = ("axis", "parts")
+
+    def __init__(self, parts: Sequence[Tensor], axis: int) -> None:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        super().__init__(parts[0], parts[0].dtype, tuple(shape))
+        self.parts = parts
+        self.axis = axis
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        if self.axis == 0:
+            return (chunk for part in self.parts for chunk in part.chunks())
+        arrays = [part.numpy() for part in self.parts]
+        step = max(1, CHUNK_BYTES * self.shape[0] // self.nbytes)
+        return _in_chunks(
+            np.concatenate([array[row : row + step] for array in arrays], self.axis)
+            for row in range(0, self.shape[0], step)
+        )
+
+    def _elements(self, start: int, stop: int) -> Array:
+        widths = [math.prod(part.shape[self.axis :]) for part in self.parts]
+        total, runs = sum(widths), []
+        for row in range(start // total, -(-stop // total)):
+            place = row * total
+            for part, width in zip(self.parts, widths, strict=True):
+                low, high = max(start - place, 0), min(stop - place, width)
+                if low < high:
+                    runs.append(_run_of(part, row * width + low, row * width + high))
+                place += width
+        return np.concatenate(runs)
+
+    def _load(self) -> Array:
+        return np.concatenate([part.numpy() for part in self.parts], self.axis)
+
+
 def has_plain_layout(tensor: Tensor) -> bool:
     """Whether there are elements, each of whole bytes, as all views but a reshaped one need."""
     return tensor.size > 0 and tensor.dtype.bits >= 8
@@ -143,11 +178,17 @@ def rows_of(tensor: Tensor, width: int) -> Iterator[tuple[int, Array]]:
     row_bytes = width * tensor.dtype.numpy.itemsize
     first, rest = 0, b""
     for chunk in tensor.chunks():
-        data = rest + chunk if rest else chunk
-        count = len(data) // row_bytes
-        if count:
-            yield first, np.frombuffer(data, tensor.dtype.numpy, count * width).reshape(-1, width)
-        first, rest = first + count, bytes(data[count * row_bytes :])
+        # A row that straddles two chunks is a block of its own, so that no chunk is copied.
+        head = -len(rest) % row_bytes
+        rest += chunk[:head]
+        body = memoryview(chunk)[head:]
+        whole = len(body) - len(body) % row_bytes
+        for data in (rest, body[:whole]):
+            if len(data) >= row_bytes:
+                yield first, np.frombuffer(data, tensor.dtype.numpy).reshape(-1, width)
+                first += len(data) // row_bytes
+        if len(chunk) >= head:
+            rest = bytes(body[whole:])
 
 
 def _run_of(tensor: Tensor, start: int, stop: int) -> Array:
@@ -156,18 +197,7 @@ def _run_of(tensor: Tensor, start: int, stop: int) -> Array:
 
 
 def _in_chunks(arrays: Iterable[Array]) -> Iterator[bytes | memoryview]:
-    rest = b""
     for array in arrays:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        if rest:
-            needed = CHUNK_BYTES - len(rest)
-            rest, data = rest + data[:needed], data[needed:]
-            if len(rest) < CHUNK_BYTES:
-                continue
-            yield rest
-        whole = len(data) - len(data) % CHUNK_BYTES
-        for offset in range(0, whole, CHUNK_BYTES):
+        for offset in range(0, len(data), CHUNK_BYTES):
             yield data[offset : offset + CHUNK_BYTES]
-        rest = bytes(data[whole:])
-    if rest:
-        yield rest

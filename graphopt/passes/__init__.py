@@ -5,6 +5,7 @@ from graphopt.passes import inlining
 from graphopt.passes import collectives
 from graphopt.passes import dead_code
 from graphopt.passes import constants
+from graphopt.passes import siblings
 from graphopt.passes import duplicates
 from graphopt.passes import no_ops
 from graphopt.passes import reshapes
@@ -14,6 +15,9 @@ from graphopt.passes import indexing
 from graphopt.passes import sizes
 from graphopt.passes import control_flow
 from graphopt.passes import containers
+from graphopt.passes import padding
+from graphopt.passes import weights
+from graphopt.passes import matrices
 from graphopt.passes import casts
 from graphopt.passes import neutral_elements
 from graphopt.passes import logic

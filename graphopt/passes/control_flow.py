@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from graphopt.inference.control import Reach
+from graphopt.inference import Reach
 from graphopt.ir import ABSENT, Graph, Node, Value, clone_graph, graph_key
 from graphopt.pipeline import Rewriter, RulePass, Unit, analysis
 
