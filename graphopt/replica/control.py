@@ -139,12 +139,13 @@ def _iterate(
     number, changed = 1, True
     while changed:
         number += 1
-        sweep.control, tick = meet(outer, head[0]), memory.now
+        sweep.control, tick, revisions = meet(outer, head[0]), memory.now, memory.revisions
         results = trip(head[0], head[1:])
         reason = f"is carried into trip {number} of {node.op_type} {node.label}"
         back = [fact.then(v, reason) for fact, v in zip(results[1:], formals, strict=False)]
         lowered = [meet(a, b) for a, b in zip(head, [*results[:1], *back, *head], strict=False)]
         changed = any(a.blocks != b.blocks for a, b in zip(head, lowered, strict=True))
+        changed |= memory.revisions != revisions
         head = lowered
         for cell, before in memory.changed_since(tick).items():
             memory.lower(cell, before)

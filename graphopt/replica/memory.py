@@ -12,6 +12,8 @@ from graphopt.replica.equality import EQUAL, Equality, arises, meet, meet_all
 from graphopt.replica.partition import SINGLETONS
 from graphopt.replica.program import Program
 
+_BY_POSITION = ("SequenceAt", "SequenceInsert", "SequenceErase")
+
 
 class Memory:
     """Values that a write may change live in cells; several names may stand for one cell.
@@ -28,7 +30,10 @@ class Memory:
         self._history: dict[Value, list[tuple[int, Equality]]] = {}
         self._born: dict[Value, int] = {}
         self._journal: list[tuple[Value, Equality | None]] = []
-        self._overlaps: dict[Value, list[Value]] = {}
+        self._overlaps: dict[Value, tuple[list[Value], list[Value]]] = {}
+        # Whether the replicas agree on what a variable is a view of, and how often that has fallen.
+        self._choices: dict[Value, Equality] = {}
+        self.revisions = 0
         self.writers = {node: found for node in program.nodes if (found := written_by(node))}
         if self.writers:
             self._aliases = AliasGraph(program.nodes, program.inner)
@@ -49,19 +54,26 @@ class Memory:
             if cell is value:
                 self.set(cell, fact)
             self._born[value] = self.now
+            if _is_chosen(value):
+                old = self._choices.get(value, EQUAL)
+                self._choices[value] = meet(old, fact)
+                self.revisions += self._choices[value].blocks != old.blocks
 
-    def write(self, value: Value, fact: Equality) -> None:
+    def write(self, value: Value, fact: Equality, control: Equality) -> None:
         """Overwrite a variable. A view of it may have been a copy, so its fact can only fall."""
         cell = self.cells[value]
         self.set(cell, fact)
-        if fact is EQUAL:
-            return
         if cell not in self._overlaps:
-            cells = (self.cells[other] for other in self._aliases.overlapping([cell]))
-            self._overlaps[cell] = [other for other in dict.fromkeys(cells) if other is not cell]
-        for other in self._overlaps[cell]:
+            overlapping = self._aliases.overlapping([cell])
+            cells = dict.fromkeys(self.cells[other] for other in overlapping)
+            chosen = [other for other in overlapping if _is_chosen(other)]
+            self._overlaps[cell] = [other for other in cells if other is not cell], chosen
+        others, chosen = self._overlaps[cell]
+        # Even an equal write tells replicas apart, if it reaches a view on only some of them.
+        spread = meet_all([fact, control, *(self._choices.get(other, EQUAL) for other in chosen)])
+        for other in others if spread is not EQUAL else ():
             if other in self._contents:
-                self.lower(other, fact.then(other, f"may share memory with {value.name}"))
+                self.lower(other, spread.then(other, f"may share memory with {value.name}"))
 
     def set(self, cell: Value, fact: Equality) -> None:
         self._journal.append((cell, self._contents.get(cell)))
@@ -123,6 +135,12 @@ def _results_in_place(node: Node) -> list[tuple[Value, Value]]:
     outputs = dict(enumerate(node.outputs))
     pairs = ((outputs.get(out, ABSENT), node.inputs[i]) for i, out in places_of(node).items())
     return [pair for pair in pairs if pair[0] is not ABSENT]
+
+
+def _is_chosen(value: Value) -> bool:
+    """Whether a condition, a trip count or a position decides whose memory the value lies in."""
+    node = value.producer
+    return node is not None and (bool(node.subgraphs) or node.key in _BY_POSITION)
 
 
 def _not_computed(value: Value) -> Equality:

@@ -131,7 +131,7 @@ class Sweep:
                 contents[memory.cells[value]] = value, meet(fact, earlier)
             # Equal writes first, so that none hides what another did to the same memory.
             for value, fact in sorted(contents.values(), key=lambda pair: pair[1] is not EQUAL):
-                memory.write(value, fact)
+                memory.write(value, fact, self.control)
             for index, position in ((i, p) for p, i in places.items() if i < len(outputs)):
                 outputs[index] = memory.read(node.inputs[position]).then(node.outputs[index])
         self._define_all(node, outputs)
