@@ -38,6 +38,15 @@ def model(nodes, inputs="", weights="", outputs="float[4] y", functions=""):
     return parse(f"({inputs}) => ({outputs}) <{weights}> {{ {nodes} }} {functions}")
 
 
+def trained(proto, algorithm, **bindings):
+    """The model with a training step, '(outputs) { nodes }', that binds initializers to results."""
+    info = proto.training_info.add()
+    info.algorithm.CopyFrom(onnx.parser.parse_graph(f"step () => {algorithm}"))
+    for key, value in bindings.items():
+        info.update_binding.add(key=key, value=value)
+    return proto
+
+
 def graphcore(name, grouping, operator=0):
     settings = f"__collectiveReplicaGrouping = {grouping}, __collectiveOperator = {operator}"
     return f"ai.graphcore.Replicated{name}<{settings}>"
