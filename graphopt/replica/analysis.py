@@ -69,7 +69,8 @@ class Analysis:
         yield from checks.repeated_addends(sweep)
         proved = {exchange.node for exchange in self.provably_redundant}
         for exchange in filter(checks.is_redundant, sweep.exchanges.values()):
-            yield checks.redundant_collective(exchange, proved=exchange.node in proved)
+            sure = len(self.program.ranks) > 1 or exchange.node in proved
+            yield checks.redundant_collective(exchange, proved=sure)
         yield from checks.shared_masks(sweep)
         yield from checks.disagreeing_calls(sweep)
         yield from checks.doubts(sweep)

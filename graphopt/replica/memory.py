@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import accumulate
 from operator import itemgetter
 
 from graphopt.ir import ABSENT, Node, Value
@@ -11,6 +13,10 @@ from graphopt.ops.aliasing import AliasGraph, written_by
 from graphopt.replica.equality import EQUAL, Equality, arises, meet, meet_all
 from graphopt.replica.partition import SINGLETONS
 from graphopt.replica.program import Program
+
+# Thousands of writes to a buffer with thousands of views would take quadratic time. Past this much
+# work in a step, a write counts as reaching every buffer.
+_WORK_PER_CELL, _SPARE_WORK = 32, 100_000
 
 _BY_POSITION = ("SequenceAt", "SequenceInsert", "SequenceErase")
 
@@ -33,7 +39,11 @@ class Memory:
         self._overlaps: dict[Value, tuple[list[Value], list[Value]]] = {}
         # Whether the replicas agree on what a variable is a view of, and how often that has fallen.
         self._choices: dict[Value, Equality] = {}
+        self._any_choice = EQUAL
         self.revisions = 0
+        self._can_fall: dict[Value, None] = {}
+        self._work = 0
+        self._from_then_on: dict[Value, list[Equality]] = {}
         self.writers = {node: found for node in program.nodes if (found := written_by(node))}
         if self.writers:
             self._aliases = AliasGraph(program.nodes, program.inner)
@@ -57,27 +67,27 @@ class Memory:
             if _is_chosen(value):
                 old = self._choices.get(value, EQUAL)
                 self._choices[value] = meet(old, fact)
+                self._any_choice = meet(self._any_choice, fact)
                 self.revisions += self._choices[value].blocks != old.blocks
 
     def write(self, value: Value, fact: Equality, control: Equality) -> None:
         """Overwrite a variable. A view of it may have been a copy, so its fact can only fall."""
         cell = self.cells[value]
         self.set(cell, fact)
-        if cell not in self._overlaps:
-            overlapping = self._aliases.overlapping([cell])
-            cells = dict.fromkeys(self.cells[other] for other in overlapping)
-            chosen = [other for other in overlapping if _is_chosen(other)]
-            self._overlaps[cell] = [other for other in cells if other is not cell], chosen
-        others, chosen = self._overlaps[cell]
+        others, choices = self._overlapping(cell)
         # Even an equal write tells replicas apart, if it reaches a view on only some of them.
-        spread = meet_all([fact, control, *(self._choices.get(other, EQUAL) for other in chosen)])
-        for other in others if spread is not EQUAL else ():
-            if other in self._contents:
+        spread = meet_all([fact, control, *choices])
+        for other in list(others) if spread is not EQUAL else ():
+            if other in self._contents and other is not cell:
                 self.lower(other, spread.then(other, f"may share memory with {value.name}"))
 
     def set(self, cell: Value, fact: Equality) -> None:
         self._journal.append((cell, self._contents.get(cell)))
         self._contents[cell] = fact
+        if fact.blocks is SINGLETONS:
+            self._can_fall.pop(cell, None)
+        else:
+            self._can_fall[cell] = None
         self._history.setdefault(cell, []).append((self.now, fact))
 
     def lower(self, cell: Value, fact: Equality) -> None:
@@ -92,21 +102,42 @@ class Memory:
     def begin_step(self) -> None:
         for record in (self._contents, self._history, self._journal):
             record.clear()
+        self._work = 0
 
     # Queries, once the last step has been swept
 
     def always(self, value: Value) -> Equality:
-        history = self._history.get(self.cells.get(value, ABSENT))
-        if history is None or value not in self._born:
+        cell = self.cells.get(value, ABSENT)
+        if cell not in self._history or value not in self._born:
             return self.read(value)
-        first = max(bisect_right(history, self._born[value], key=itemgetter(0)) - 1, 0)
-        return meet_all(fact for _, fact in history[first:])
+        if cell not in self._from_then_on:
+            facts = (fact for _, fact in reversed(self._history[cell]))
+            self._from_then_on[cell] = [*accumulate(facts, lambda later, now: meet(now, later))][
+                ::-1
+            ]
+        return self._from_then_on[cell][self._entry(cell, self._born[value])]
 
     def at(self, value: Value, tick: int) -> Equality:
-        history = self._history.get(self.cells.get(value, ABSENT))
-        if history is None or tick < self._born.get(value, 0):
+        cell = self.cells.get(value, ABSENT)
+        if cell not in self._history or tick < self._born.get(value, 0):
             return self.facts.get(value) or _not_computed(value)
-        return history[max(bisect_right(history, tick, key=itemgetter(0)) - 1, 0)][1]
+        return self._history[cell][self._entry(cell, tick)][1]
+
+    def _entry(self, cell: Value, tick: int) -> int:
+        return max(bisect_right(self._history[cell], tick, key=itemgetter(0)) - 1, 0)
+
+    def _overlapping(self, cell: Value) -> tuple[Iterable[Value], list[Equality]]:
+        """The cells that a write may reach, and the facts of what decides whether it does."""
+        if self._work > _WORK_PER_CELL * len(self.cells) + _SPARE_WORK:
+            return self._can_fall, [self._any_choice]
+        if cell not in self._overlaps:
+            overlapping = self._aliases.overlapping([cell])
+            cells = dict.fromkeys(self.cells[other] for other in overlapping)
+            self._overlaps[cell] = list(cells), list(filter(_is_chosen, overlapping))
+            self._work += len(overlapping)
+        cells_reached, chosen = self._overlaps[cell]
+        self._work += len(cells_reached) + len(chosen)
+        return cells_reached, [self._choices.get(other, EQUAL) for other in chosen]
 
     def _find_cells(self, program: Program) -> None:
         written = [node.inputs[i] for node, indices in self.writers.items() for i in indices]

@@ -151,7 +151,8 @@ class Program:
             raise UsageError(f"--replicas {stated} contradicts the {files} rank files given")
         count = files if files > 1 else stated
         if count is None:
-            return claimed
+            listed = (rank + 1 for exchange in self.collectives.values() for rank in exchange.ranks)
+            return claimed or max((number for number in listed if number > 1), default=None)
         given = f"{files} rank files were given" if files > 1 else f"--replicas is {count}"
         if claimed not in (None, count):
             raise UsageError(f"{given}, but {claims[claimed or 0]} is for {claimed} replicas")

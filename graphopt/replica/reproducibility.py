@@ -40,11 +40,8 @@ def survey(inference: Inference) -> Effect:
     kinds = {(node.key, node.opset): node for node in with_callees(inference.model.graph)}
     for node in kinds.values():
         if node.function is None:
-            operator = OPERATORS.get(node.key)
-            varies = operator is not None and callable(operator.effect)
-            effect |= Effect.RANDOM if varies else run_time_effect(node, None)
-            if operator is not None and operator.writes:
-                effect |= Effect.WRITES
+            effect |= run_time_effect(node, None)
+            effect |= Effect.RANDOM if _effect_varies(node) else Effect.PURE
     return effect
 
 
@@ -83,9 +80,14 @@ def _causes(inference: Inference) -> dict[Node, Effect]:
         if node.function is None and (node.key, node.opset) not in pure:
             if effect := run_time_effect(node, inference) & _UNCERTAIN:
                 causes[node] = effect
-            elif "Dropout" not in node.op_type:
+            elif not _effect_varies(node):
                 pure.add((node.key, node.opset))
     return {node: causes[node] for node in sorted(causes, key=lambda node: node.position)}
+
+
+def _effect_varies(node: Node) -> bool:
+    """Whether nodes of this operator may have different effects, as a Dropout's mode decides."""
+    return node.key in OPERATORS and callable(OPERATORS[node.key].effect)
 
 
 def _listing(nodes: Sequence[Node]) -> str:

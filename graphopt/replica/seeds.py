@@ -43,7 +43,13 @@ class Seeds:
 
     def _start(self, value: Value) -> Equality:
         declaration, in_files = self.declared.get(value), self._in_files(value)
-        if declaration is None:
+        if value.is_input and self.program.inferred(value)[0].constant is not None:
+            if declaration is not None and declaration.exact and not declaration.equal:
+                raise UsageError(
+                    f"--differs {value.name} contradicts the value that it is pinned to"
+                )
+            fact = EQUAL
+        elif declaration is None:
             fact = self._in_metadata(value) or self._default(value)
         elif not declaration.equal:
             fact = _declared_different(value)

@@ -38,8 +38,8 @@ class HangError(Exception):
 def simulate(models, feeds, state=(), steps=1):
     """One model and one feed a replica. Gives each one's outputs by step, and what all saw.
 
-    `seen[when, variable, node, time][replica]` is an array; `when` is 'defined', 'before', 'at'
-    or 'final', and `time` is the step with the trip of each loop around the node.
+    `seen[when, variable, node, time][replica]` is a shape and bytes; `when` is 'defined', 'before',
+    'at' or 'final', and `time` is the step with the trip of each loop around the node.
     """
     seen = defaultdict(dict)
     replicas = [_Replica(model, rank, len(models), seen) for rank, model in enumerate(models)]
@@ -80,7 +80,8 @@ class _Replica:
 
     def note(self, when, names, node, time, scope):
         for name in filter(None, names):
-            self.seen[when, name, node, time][self.rank] = np.array(scope[name])
+            array = scope[name]
+            self.seen[when, name, node, time][self.rank] = array.shape, array.tobytes()
 
     def nodes(self, nodes, scope, time):
         for node in nodes:

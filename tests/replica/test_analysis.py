@@ -163,6 +163,13 @@ def test_an_equal_write_to_a_buffer_that_a_branch_chose():
     assert Analyzed(model(nodes, "bool c"), equal="c")["y"] == E
 
 
+def test_a_buffer_with_very_many_views_stays_sound():
+    nodes = " ".join(f"v{i} = Identity(u{i}) u{i + 1} = {ADD}(v{i}, w)" for i in range(400))
+    source = model(f"u0 = Neg(w) {nodes} last = {ADD}(u400, x) y = Neg(v0)")
+    assert Analyzed(source)["y"] == D
+    assert Analyzed(source, equal="x")["y"] == E
+
+
 def test_a_condition_that_agrees_within_each_group_cannot_hang():
     def hangs(grouping):
         inner = choice("c", f"{graphcore('AllReduce', grouping)}(x)", "Neg(x)")

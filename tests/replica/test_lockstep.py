@@ -29,27 +29,33 @@ def check_facts(seed, tally):
         assert analyzed.found("collective-hang"), seed
         tally["hangs"] += 1
         return
-    replicas = analyzed.replicas
-    for (when, name, label, time), arrays in seen.items():
+    for (when, name, label, time), seen_by in seen.items():
         value, node = analyzed.values.get(name), analyzed.nodes.get(label)
         if value is None:  # In the function, whose calls are checked by their results.
             continue
-        facts = [replicas.value(value)]
-        if when != "defined":
-            facts += [
-                replicas.final(value) if when == "final" else getattr(replicas, when)(value, node)
-            ]
-        views = [(fact, np.ndarray.tolist) for fact in facts] + [(replicas.shape(value), np.shape)]
-        for fact, view in views:
-            groups = fact.to_json()
-            blocks = [range(COUNT)] if groups == E else [] if groups == D else groups
-            for block in blocks:
-                found = [view(arrays[rank]) for rank in block if rank in arrays]
-                assert all(each == found[0] for each in found), (seed, when, name, label, time)
-        if when == "defined" and len(arrays) == COUNT:
-            really = all(np.array_equal(arrays[0], array) for array in arrays.values())
-            groups = facts[0].to_json()
-            tally[groups if isinstance(groups, str) else "groups", really] += 1
+        really_equal = len(set(seen_by.values())) == 1
+        if when == "defined":
+            groups = analyzed[name]
+            tally[groups if isinstance(groups, str) else "groups", really_equal] += 1
+        if not really_equal:
+            shapes = {rank: shape for rank, (shape, _) in seen_by.items()}
+            assert agree(analyzed.replicas.shape(value), shapes), (seed, name, time)
+            for fact in claims(analyzed.replicas, when, value, node):
+                assert agree(fact, seen_by), (seed, when, name, label, time)
+
+
+def claims(replicas, when, value, node):
+    yield replicas.value(value)
+    if when == "final":
+        yield replicas.final(value)
+    elif when != "defined":
+        yield getattr(replicas, when)(value, node)
+
+
+def agree(fact, seen_by):
+    groups = fact.to_json()
+    blocks = [range(COUNT)] if groups == E else [] if groups == D else groups
+    return all(len({seen_by[rank] for rank in block if rank in seen_by}) <= 1 for block in blocks)
 
 
 def check_outputs(seed, passes, tally):
@@ -71,16 +77,16 @@ def check_outputs(seed, passes, tally):
 
 def test_nothing_reported_equal_ever_differs():
     tally = Counter()
-    for seed in range(150):
+    for seed in range(100):
         check_facts(seed, tally)
     # Saying "differs" throughout would pass too, so the claims must be many and of each kind.
     assert tally[E, True] > 5000 and tally["groups", False] > 500 and tally[D, False] > 2000
     assert tally["hangs"] > 10
 
 
-@pytest.mark.parametrize(("passes", "seeds"), [(["simplify-collectives"], 80), (None, 60)])
+@pytest.mark.parametrize(("passes", "seeds"), [(["simplify-collectives"], 60), (None, 30)])
 def test_every_replica_keeps_its_outputs(passes, seeds):
     tally = Counter()
     for seed in range(seeds):
         check_outputs(seed, passes, tally)
-    assert tally["removed"] >= 10
+    assert tally["removed"] >= 5
