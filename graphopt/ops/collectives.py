@@ -69,7 +69,7 @@ def attribute(node: Node, name: str, default: T) -> T:
     given = node.attributes.get(name, default)
     if type(given) is not type(default):
         raise invalid(f"the attribute '{name}' must be of type {type(default).__name__}")
-    return given  # type: ignore[no-any-return]
+    return given
 
 
 def invalid(message: str) -> ContradictionError:

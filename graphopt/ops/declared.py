@@ -6,11 +6,14 @@ import os
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from graphopt.findings import UsageError
 from graphopt.ir import DType
+from graphopt.ops.collectives import exchanged
+from graphopt.ops.communication import MAX_REPLICAS, Collective, Kind
 from graphopt.ops.declared_outputs import Output, Signature, shape_rule_for
+from graphopt.ops.rules import Rule
 from graphopt.ops.table import OPERATORS, Effect, Operator
 from graphopt.text_files import read_text
 
@@ -19,7 +22,10 @@ T = TypeVar("T")
 VERSION = 1
 
 _FILE_KEYS = ("version", "operators")
-_OPERATOR_KEYS = ("inputs", "outputs", "defaults", "pure")
+_OPERATOR_KEYS = ("inputs", "outputs", "defaults", "pure", "writes", "collective")
+_COLLECTIVE_KEYS = ("kind", "reduction", "axis", "group_size", "stride")
+_KINDS = [kind for kind in get_args(Kind) if kind != "sharded"]
+_REDUCTIONS = ("sum", "mean", "prod", "min", "max", "and", "or", "other")
 _OUTPUT_KEYS = ("dtype", "shape")
 _DTYPES = {name: dtype for dtype in DType if dtype for name in (dtype.name.lower(), dtype.label)}
 _TOML_NAMES = {bool: "true or false", int: "an integer", str: "a string", list: "an array"}
@@ -87,7 +93,38 @@ def _operator(key: str, table: Any) -> Operator:
     operator = Operator(key)
     operator.shape_rule = shape_rule_for(signature, outputs)
     operator.effect = Effect.PURE if _get(table, "pure", bool, False) else Effect.UNKNOWN
+    if "collective" in table:
+        with _within("collective"):
+            exchange = _collective(table["collective"])
+        operator.effect, operator.collective = Effect.COLLECTIVE, lambda node: exchange
+        if not outputs and exchange.kind not in ("send", "recv"):
+            operator.shape_rule = Rule(exchanged)
+    if writes := _get(table, "writes", list, []):
+        operator.writes = tuple(signature.position(str(name)) for name in writes)
+        operator.effect |= Effect.WRITES
     return operator
+
+
+def _collective(given: Any) -> Collective:
+    table = {"kind": given} if isinstance(given, str) else given
+    _check_keys(table, _COLLECTIVE_KEYS)
+    kind: Any = _get(table, "kind", str, "")
+    if kind not in _KINDS:
+        raise UsageError(f"'kind' must be one of: {', '.join(_KINDS)}")
+    if (reduction := _get(table, "reduction", str, "other")) not in _REDUCTIONS:
+        raise UsageError.unknown("reduction", reduction, _REDUCTIONS)
+    reduction = reduction if "reduce" in kind else ""
+    exchange = Collective(kind, reduction, axis=_get(table, "axis", int, 0), operands="all")
+    size, stride = _get(table, "group_size", int, 1), _get(table, "stride", int, 1)
+    if min(size, stride) < 1 or size * stride > MAX_REPLICAS:
+        raise UsageError(
+            f"'group_size' and 'stride' must be positive, and span at most {MAX_REPLICAS}"
+        )
+    if "group_size" in table:
+        return exchange._replace(layout="strided", size=size, stride=stride)
+    if "stride" in table:
+        raise UsageError("'stride' needs a 'group_size'")
+    return exchange
 
 
 def _is_nested_operator(key: str, value: Any) -> bool:

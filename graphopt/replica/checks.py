@@ -56,7 +56,7 @@ def is_redundant(exchange: Exchange) -> bool:
     collective = exchange.collective
     if collective.kind not in ("all_reduce", "all_gather", "broadcast") or not exchange.inputs:
         return False
-    if collective.reduction == "adasum" or exchange.can_hang:
+    if collective.reduction in ("adasum", "other") or exchange.can_hang:
         return False
     return exchange.is_local or all(map(exchange.agrees_within_groups, exchange.inputs))
 

@@ -44,7 +44,7 @@ class Equality:
     def is_equal(self) -> bool:
         return self.blocks == ONE_BLOCK
 
-    def to_json(self) -> str | list[list[int]]:
+    def to_json(self) -> Literal["equal", "differs"] | list[list[int]]:
         if self.blocks is None:
             return "differs"
         return partition.blocks_of(self.blocks) if self.blocks else "equal"

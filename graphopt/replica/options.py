@@ -52,7 +52,8 @@ class Declarations:
         variables = _by_name(root, others)
         dims = dims or {}
         # A glob that reached computed values would declare the very thing that is to be proved.
-        sources = {n: found for n, vs in variables.items() if (found := [*filter(is_source, vs)])}
+        sources = {name: [*filter(is_source, values)] for name, values in variables.items()}
+        known = [*variables, *dims]
         for equal, patterns in ((True, options.equal), (False, options.differs)):
             for pattern in patterns:
                 exact = pattern in variables or pattern in dims
@@ -60,7 +61,7 @@ class Declarations:
                 found += [dims[pattern]] if pattern in dims else ()
                 found = found or [v for vs in _matching(pattern, sources) for v in vs]
                 found = found or [*_matching(pattern, dims)]
-                self._require(found, "variable or dim", pattern, [*variables, *dims])
+                self._require(found, "variable or dim", pattern, known)
                 for thing in found:
                     self._declare(thing, Declaration(equal, exact), pattern)
         for pattern in options.expect_equal:

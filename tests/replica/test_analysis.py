@@ -250,7 +250,8 @@ def test_a_long_chain_has_a_short_explanation():
 def test_deeply_nested_loops_take_no_exponential_time():
     body = "r0 = Add(p0, x)"
     for depth in range(12):
-        signature = f"(int64 i{depth}, bool c{depth}, float[4] p{depth}) => (bool k{depth}, float[4] r{depth})"
+        formals = f"(int64 i{depth}, bool c{depth}, float[4] p{depth})"
+        signature = f"{formals} => (bool k{depth}, float[4] r{depth})"
         inner = f"b {signature} {{ k{depth} = Identity(c{depth}) {body} }}"
         body = f'r{depth + 1} = Loop(n, "", w) <body = {inner}>'
     assert Analyzed(model(f"{body} y = Neg(r12)", "int64 n"), equal="n")["y"] == D

@@ -1,4 +1,4 @@
-"""No pass folds, merges, reorders or drops a collective or a writer, or a read of what it writes."""
+"""No pass folds, merges, reorders or drops a collective or a writer, or a read of its buffer."""
 
 import onnx
 import pytest

@@ -74,7 +74,8 @@ def test_an_input_that_differs_is_not_mistaken_for_a_missing_all_reduce():
 def test_weights_attributes_and_shapes_all_tell_ranks_apart():
     def rank(number):
         size = 1 + number // 2
-        nodes = f"a = Neg(v) b = HardSigmoid<alpha = 0.0{size}>(w) y = Neg(w) s = Size(uneven) t = Size(v)"
+        nodes = f"a = Neg(v) b = HardSigmoid<alpha = 0.0{size}>(w)"
+        nodes += " y = Neg(w) s = Size(uneven) t = Size(v)"
         uneven = f"float[{size}] uneven = {{{', '.join('1' * size)}}}"
         return model(nodes, weights=f"float[1] v = {{{size}}}, {uneven}")
 

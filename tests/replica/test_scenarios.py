@@ -129,7 +129,8 @@ def test_12_a_local_all_reduce():
 
 def test_13_random_numbers():
     both = model(
-        "a = RandomUniform<shape = [4]>() b = RandomUniform<shape = [4], seed = 1.0>() y = Add(a, b)"
+        "a = RandomUniform<shape = [4]>() b = RandomUniform<shape = [4], seed = 1.0>()"
+        " y = Add(a, b)"
     )
     facts = Analyzed(both)
     assert (facts["a"], facts["b"]) == (D, E)
