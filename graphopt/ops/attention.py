@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphopt.ir import DType, Shape
 from graphopt.ops.costs import per_output
-from graphopt.ops.fact import Cause, Fact
-from graphopt.ops.operands import expect, positive, shape_of
+from graphopt.ops.fact import Fact
+from graphopt.ops.operands import expect, positive
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, cost_rule, like, shape_rule
-from graphopt.symbolic import Dim, divisible, product
+from graphopt.symbolic import INT64_MAX, Dim, divisible, maximum, product
+
+_LINEAR_ATTENTION = ("LinearAttention", "com.microsoft::LinearAttention")
 
 
 class Heads(NamedTuple):
@@ -46,14 +47,16 @@ def cached_length(op: Site, index: int, what: str, new: Heads) -> Dim:
     if op.fact(index) is None:
         return 0
     expect(op, index, what, new.batch, new.heads, None, new.size)
-    shape = shape_of(op, index)
-    return unknown_length(op, op.facts[index].causes) if shape is None else shape[2]
+    return dim_of(op, index, 2)
 
 
-def unknown_length(op: Site, causes: Iterable[Cause]) -> Dim:
-    """A symbol for the length of a cache."""
-    # No output has an axis 5, so this can't pass for one of their dims.
-    return op.unknown(5, causes, reason="is the length of a cache")
+def dim_of(op: Site, index: int, axis: int) -> Dim:
+    """A dim of an input whose rank was checked, or a symbol if its shape is unknown."""
+    fact = op.facts[index]
+    if fact.shape is not None:
+        return fact.shape[axis]
+    reason = "belongs to a cache of unknown shape"
+    return op.symbols.dim(op.node.inputs[index], axis, fact.causes, reason, 0, INT64_MAX)
 
 
 def attention_cost(q: Heads, v: Heads) -> Dim:
@@ -85,21 +88,22 @@ def _state_dtype(op: Site) -> DType:
     return like(3 if op.fact(3) else 0)(op)
 
 
-@shape_rule("LinearAttention", dtype=[None, _state_dtype, _state_dtype])
+@shape_rule(*_LINEAR_ATTENTION, dtype=[None, _state_dtype, _state_dtype])
 def linear_attention(op: Site, query: Shape, key: Shape, value: Shape) -> list[Result]:
     own_heads = op.attr("v_num_heads")
     q = split_heads(op, query, "the query", "q_num_heads")
     v = split_heads(op, value, "the value", "v_num_heads" if own_heads else "kv_num_heads")
     state = (v.heads, q.size, v.size)
-    y = q._replace(heads=v.heads if own_heads else q.heads, size=v.size)
-    return [y.merged(), (q.batch, *state), (q.batch, q.length, *state)]
+    y = q._replace(heads=maximum(q.heads, v.heads), size=v.size)
+    window = (positive(op, "state_window"),) if op.attr("state_window") else ()
+    return [y.merged(), (*window, q.batch, *state), (q.batch, q.length, *state)]
 
 
-@cost_rule("LinearAttention")
+@cost_rule(*_LINEAR_ATTENTION)
 def linear_attention_cost(op: Site, query: Shape, key: Shape, value: Shape) -> Dim | None:
     """Writing to the state, reading it for the result and, for a delta rule, reading it first."""
-    size = query[-1] // op.attr("q_num_heads")
-    visits = 2 if "delta" in op.attr("update_rule", "gated_delta") else 1
+    size = split_heads(op, query, "the query", "q_num_heads").size
+    visits = 2 if op.attr("update_rule", "delta") in ("delta", "gated_delta") else 1
     reads = per_output(op, size)
     return None if reads is None else reads + visits * product(value) * size
 
@@ -114,9 +118,9 @@ def causal_conv_with_state(op: Site, x: Shape, w: Shape) -> list[Result]:
     return [x, state]
 
 
-@cost_rule("CausalConvWithState")
+@cost_rule("CausalConvWithState", "com.microsoft::CausalConvWithState")
 def causal_conv_cost(op: Site, x: Fact, w: Shape) -> Dim | None:
-    return per_output(op, w[-1])
+    return per_output(op, product(w[1:]))
 
 
 @shape_rule("SwiGLU", "GeGLU")

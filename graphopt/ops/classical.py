@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphopt.ir import DType, MapType, SequenceType, Shape, Tensor, TensorType, Type
 from graphopt.ops.fact import Fact
-from graphopt.ops.operands import choice, invalid, positive
+from graphopt.ops.operands import choice, invalid, listed, positive
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, cost_rule, shape_rule
 from graphopt.symbolic import Dim, product
@@ -52,7 +52,7 @@ def array_feature_extractor(op: Site, x: Shape, indices: Shape) -> Shape:
 
 @shape_rule("ai.onnx.ml::FeatureVectorizer")
 def feature_vectorizer(op: Site, first: Shape) -> Shape:
-    return (_rows(op, first), sum(op.required("inputdimensions")))
+    return (_rows(op, first), sum(listed(op, "inputdimensions")))
 
 
 @shape_rule("ai.onnx.ml::DictVectorizer")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphopt.ops.signatures import schema_of
+from graphopt.ops.signatures import check_attributes, schema_of
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import operator_of
 from graphopt.symbolic import Dim, product
@@ -27,6 +27,10 @@ def multiply_adds(site: Site) -> Dim | None:
         return None if arguments is None else operator.cost.function(*arguments)
     except ContradictionError:
         return None
+    except TypeError:
+        if check_attributes(node) is None:
+            raise
+        return None  # An attribute that only the count reads is malformed.
 
 
 def per_output(op: Site, count: Dim) -> Dim | None:

@@ -7,15 +7,16 @@ from graphopt.ops.attention import (
     Heads,
     attention_cost,
     cached_length,
+    causal_conv_with_state,
+    dim_of,
     head_size,
     split_heads,
-    unknown_length,
 )
 from graphopt.ops.fact import Fact
 from graphopt.ops.operands import expect, integers, invalid, positive, scalar, shape_of
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, cost_rule, like, shape_rule
-from graphopt.symbolic import Dim, maximum, product
+from graphopt.symbolic import INT64_MAX, Dim, maximum, product
 
 _PAST = {"com.microsoft::Attention": 4, "com.microsoft::QAttention": 8}
 
@@ -76,6 +77,14 @@ def rotary_embedding(op: Site, x: Shape) -> Shape:
     return x
 
 
+@shape_rule("com.microsoft::CausalConvWithState")
+def extended_causal_conv(op: Site, x: Shape, w: Shape) -> list[Result]:
+    """Only the form that the standard adopted is known, not its other layouts of the state."""
+    extras = op.node.attributes.keys() - {"activation", "dilation", "ndim"}
+    plain = op.attr("ndim", 1) == 1 and not any(op.attr(name) for name in extras)
+    return causal_conv_with_state(op, x, w) if plain else []
+
+
 @shape_rule("com.microsoft::MoE", "com.microsoft::QMoE")
 def mixture_of_experts(op: Site, x: Shape) -> Shape:
     op.rank(x, "the input", 2, 3)
@@ -115,8 +124,7 @@ def _projected(op: Site, x: Shape, w: Shape) -> tuple[Heads, Heads]:
     if op.fact(index) is None:
         return q, v
     expect(op, index, "past", 2, v.batch, heads, None, v.size)
-    past = shape_of(op, index)
-    length = unknown_length(op, op.facts[index].causes) if past is None else past[3]
+    length = dim_of(op, index, 3)
     return q, v._replace(length=length if op.attr("past_present_share_buffer") else length + x[1])
 
 
@@ -155,6 +163,14 @@ def _grouped(op: Site, query: Shape) -> tuple[Heads, Dim]:
     size = head_size(op, query[2], heads if op.fact(1) else heads + 2 * shared, "the query")
     expect(op, 1, "the key", query[0], None, shared * size)
     expect(op, 2, "the value", query[0], None, shared * size)
+    if op.fact(6) is None:
+        raise invalid("the input 'total_sequence_length' (number 6) is missing")
     total = scalar(op, 6, "total_sequence_length")
-    length = unknown_length(op, op.value_causes(6)) if total is None else op.size(total)
+    # No output is certain to show this length, so its symbol is named after the input.
+    causes, reason = op.value_causes(6), "is known only at run time"
+    length = (
+        op.symbols.dim(op.node.inputs[6], 0, causes, reason, 0, INT64_MAX)
+        if total is None
+        else op.size(total)
+    )
     return Heads(query[0], heads, query[1], size), length

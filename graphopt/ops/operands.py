@@ -38,6 +38,12 @@ def integers(op: Site, name: str, count: int, least: int) -> Ints:
     return values
 
 
+def listed(op: Site, name: str) -> Ints:
+    """A required attribute of any number of sizes."""
+    values = op.required(name)
+    return integers(op, name, len(values) if isinstance(values, tuple) else 1, 0)
+
+
 def choice(op: Site, name: str, *allowed: str) -> str:
     """A string attribute. The first choice is its default."""
     value = op.attr(name) or allowed[0]

@@ -14,7 +14,9 @@ from graphopt.symbolic import INT64_MAX, INT64_MIN, Dim, at_most, bounds, ceil_d
 from graphopt.symbolic.expr import linear_terms
 from graphopt.symbolic.operations import Op
 
-_MAX_LOOK_BACK = 4
+_MAX_LOOK_BACK = 8
+_CONVOLUTIONS = ("Conv", "QLinearConv", "com.microsoft::FusedConv")
+_KEEP_SHAPE = ("BatchNormalization", "Clip", "DequantizeLinear", "LRN", "QuantizeLinear")
 
 
 @shape_rule("MaxPool", dtype=[None, DType.INT64])
@@ -123,9 +125,9 @@ def _follows_convolution(value: Value) -> bool:
         node = value.producer
         if node is None or not node.inputs:
             break
-        if node.key == "Conv":
+        if node.key in _CONVOLUTIONS:
             return True
-        if not is_a(node, Unary) and node.key not in ("BatchNormalization", "Clip", "LRN"):
+        if not is_a(node, Unary) and node.key not in _KEEP_SHAPE:
             break
         value = node.inputs[0]
     return False

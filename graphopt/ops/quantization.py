@@ -9,8 +9,8 @@ from graphopt.ops.fact import Fact
 from graphopt.ops.layout import concat
 from graphopt.ops.operands import (
     expect,
-    integers,
     invalid,
+    listed,
     named_dtype,
     positive,
     shape_of,
@@ -37,8 +37,7 @@ def _zero_point_dtype(op: Site) -> DType:
 )
 def linear_quantization(op: Site, x: Shape) -> Shape:
     scale, block = shape_of(op, 1), op.attr("block_size", 0)
-    if block < 0:
-        raise invalid(f"block_size is {block}, but can't be negative")
+    block = block and positive(op, "block_size")
     # One scale serves the whole tensor, and a symbolic number of them may be 1.
     if scale is None or op.facts[1].size in (1, None):
         return x
@@ -99,7 +98,7 @@ def unpack(op: Site, x: Shape) -> Shape:
 
 @shape_rule("DequantizePacked", dtype=named_dtype("output_dtype", DType.FLOAT))
 def dequantize_packed(op: Site) -> Shape:
-    return integers(op, "shape", len(op.required("shape")), 0)
+    return listed(op, "shape")
 
 
 @shape_rule("com.microsoft::GatherBlockQuantized", dtype=like(2))

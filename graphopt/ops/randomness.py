@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphopt.ir import DType, Node, Shape, Tensor, Value
-from graphopt.ops.operands import integers, named_dtype, positive
+from graphopt.ops.operands import listed, named_dtype, positive
 from graphopt.ops.site import Site
 from graphopt.ops.table import Effect, Result, entries, like, shape_rule
 from graphopt.symbolic import ceil_div, product
@@ -39,7 +39,7 @@ def _is_zero(value: Value | None) -> bool:
     "RandomNormal", "RandomUniform", dtype=named_dtype("dtype", DType.FLOAT), effect=Effect.RANDOM
 )
 def random(op: Site) -> Shape:
-    return integers(op, "shape", len(op.required("shape")), 0)
+    return listed(op, "shape")
 
 
 @shape_rule(

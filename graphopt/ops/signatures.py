@@ -81,6 +81,9 @@ def check_attributes(node: Node) -> ContradictionError | None:
         elif not _has_type(node.attributes[name], kind := str(formal.type).rpartition(".")[2]):
             message = f"the attribute '{name}' must be of type {kind.lower()}"
             return ContradictionError(Code.INVALID_NODE, message)
+    for name in sorted(node.attributes.keys() - schema.attributes.keys()):
+        message = f"opset {node.opset} has no attribute '{name}'"
+        return ContradictionError(Code.INVALID_NODE, message)
     return None
 
 

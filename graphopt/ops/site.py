@@ -123,6 +123,8 @@ class Site:
 
     def axis(self, axis: int, rank: int) -> int:
         """An axis counted from the front."""
+        if isinstance(axis, float | str | bytes | tuple):  # Not every operator has a schema.
+            raise ContradictionError(Code.INVALID_NODE, f"the axis {axis!r} is no integer")
         if not -rank <= axis < rank:
             raise ContradictionError(Code.BAD_AXIS, f"axis {axis} is out of range for rank {rank}")
         return axis % rank

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import DType, Shape
-from graphopt.ops.operands import invalid
+from graphopt.ops.operands import listed
 from graphopt.ops.site import Site
 from graphopt.ops.table import Result, shape_rule
 from graphopt.symbolic import INT64_MAX, bounds, maximum, product
@@ -38,10 +38,8 @@ def string_normalizer(op: Site, x: Shape) -> Shape:
 @shape_rule("TfIdfVectorizer")
 def tf_idf_vectorizer(op: Site, x: Shape) -> Shape:
     op.rank(x, "the input", 0, 2)
-    indexes = op.required("ngram_indexes")
-    if not indexes or min(indexes) < 0:
-        raise invalid("ngram_indexes can be neither empty nor negative")
-    return (*x[:-1], max(indexes) + 1)
+    indexes = listed(op, "ngram_indexes")
+    return (*x[:-1], max(indexes, default=-1) + 1)
 
 
 @shape_rule("com.microsoft::Tokenizer", dtype=DType.STRING)

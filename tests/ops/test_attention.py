@@ -2,6 +2,7 @@ import pytest
 
 from graphopt.findings import Code
 from tests.ops.probing import FILLED, assert_rejected, case
+from tests.support import Inferred
 
 CASES = [
     case(
@@ -109,6 +110,31 @@ CASES = [
         constants="int32 a = {-2}",
     ),
     case("int32[B,H] x", "y = com.microsoft.MurmurHash3(x)", "uint32[B, H]"),
+    case(
+        "float[B,S,8] q, float[B,S,4] k, float[B,S,6] v",
+        "y, state = com.microsoft.LinearAttention<q_num_heads=4, kv_num_heads=2, "
+        'update_rule="linear">(q, k, v)',
+        "float32[B, S, 12] float32[B, 2, 2, 3]",
+        sizes=FILLED,
+        spoil=False,
+        cost="36 * B * S",
+    ),
+    case(
+        "float[B,C,S] x, float[C,1,4] w",
+        "y, state = com.microsoft.CausalConvWithState(x, w)",
+        "float32[B, C, S] float32[B, C, 3]",
+        sizes=FILLED,
+        cost="4 * B * C * S",
+    ),
+    case(
+        "float[T,4] x, float[T,3] r, uint8[3,16,2] a, float[3,16] s, uint8[3,4,4] b, float[3,4] t",
+        'y = com.microsoft.QMoE<k=2, activation_type="swiglu", swiglu_fusion=1>'
+        "(x, r, a, s, , b, t)",
+        "float32[T, 4]",
+        sizes=FILLED,
+        spoil=False,
+        cost="192 * T",
+    ),
 ]
 
 
@@ -142,3 +168,11 @@ def test_rule_matches_the_runtime(each):
 )
 def test_contradiction(inputs, body, code, message):
     assert_rejected(inputs, body, code, message)
+
+
+def test_a_cache_of_unknown_shape_blocks_only_its_length():
+    body = "y, keys, values = Attention(q, q, q, , past, past)"
+    inferred = Inferred(case("float[B,2,S,4] q, float[] past", body, opset=23).model())
+    assert str(inferred["y"].type) == "float32[B, 2, S, 4]"
+    assert str(inferred["keys"].type) == "float32[B, 2, S + past_dim2, 4]"
+    assert inferred.missing("keys") == {("past", "shape")}

@@ -120,6 +120,13 @@ CASES = [
         "float32[I, L]",
         cost="I * K * (J + L)",
     ),
+    case("int16[M,K] a, int16[K,N] b", "y = com.microsoft.MatMulInteger16(a, b)", "int32[M, N]"),
+    case(
+        "float[B,M,16] a, uint8[16] b, float[2] s",
+        "y = com.microsoft.MatMulBnb4<K=16, N=2, block_size=16, quant_type=1>(a, b, s)",
+        "float32[B, M, 2]",
+        spoil=False,
+    ),
 ]
 
 

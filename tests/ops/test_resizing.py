@@ -111,6 +111,14 @@ CASES = [
         opset=11,
     ),
     case("float[B,N,4] b, float[B,C,N] s", "y = NonMaxSuppression(b, s)", "int64[0, 3]", opset=10),
+    case(
+        "float[2,C,4,4] x",
+        "y = com.microsoft.CropAndResize(x, r, i, s)",
+        "float32[1, C, 2, 3]",
+        constants="float[1,4] r = {0,0,1,1}, int32[1] i = {0}, int32[2] s = {2,3}",
+        sizes=FILLED,
+        spoil=False,
+    ),
 ]
 
 
