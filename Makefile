@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint bench fuzz-files
+.PHONY: setup demo test test-browser lint bench fuzz-files
 
 setup: $(READY)
 
@@ -18,6 +18,11 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto
+
+# Needs Chromium on the PATH, or named by $CHROMIUM.
+test-browser: $(READY)
+	$(BIN)/pip install --quiet --editable '.[dev,browser]'
+	$(BIN)/pytest -q tests/browser
 
 lint: $(READY)
 	$(BIN)/ruff check .

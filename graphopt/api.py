@@ -50,6 +50,7 @@ def infer(
         inference = infer_model(model, Pins(dims, shapes, values), trust_declared)
         report = building.examination("infer", inference)
         building.describe(report, inference)
+        report.costs = building.costs_of(inference)
         report.sweep = building.sweep_of(inference, sweep) if sweep else None
         gatekeeper.judge(report)
         return Result(report, [(model, annotate(inference, name_inputs=True))])

@@ -11,6 +11,7 @@ from graphopt.inference import Inference, Pins, annotate, bake_pins, trust_decla
 from graphopt.io import Annotations, Source, read_model, require_weights
 from graphopt.ir import Model, settle_names
 from graphopt.passes.freezing import freeze_initializers, suggest_freezing
+from graphopt.passes.upgrade_hints import suggest_upgrade
 from graphopt.pipeline import Instrument, Journal, Step, Timer, Unit, run_pipeline, schedule
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
 from graphopt.report import building
@@ -122,12 +123,13 @@ class Job:
             settle_names(unit.model)
         first.invalidate()
         report.findings += first.findings
-        report.findings += filter(None, [suggest_freezing(first.model)])
+        report.findings += filter(None, [suggest_freezing(first.model), suggest_upgrade(first)])
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
             report.summary, self.steps, self.journal, self.timer
         )
         report.summary = building.summary_of(self.inference, None)
+        report.costs = building.costs_of(self.inference)
 
     def annotated(self) -> list[tuple[Model, Annotations]]:
         return [(u.model, annotate(u.analysis(Inference), name_inputs=False)) for u in self.units]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from graphopt.inference import Inference, Kind, blocked_groups, classify, constraints, diagnose
@@ -90,6 +90,39 @@ def constraints_of(inference: Inference) -> list[data.Constraint]:
             found.node.key,
         )
         for found in constraints(inference)
+    ]
+
+
+def costs_of(inference: Inference) -> data.Costs:
+    from graphopt.inference.costing import costs
+
+    found = costs(inference)
+    return data.Costs(
+        found.parameters,
+        found.weight_bytes,
+        _size(inference, found.multiply_adds),
+        found.multiply_adds_at_sizes,
+        found.peak_bytes,
+        list(found.live_bytes),
+        dict(found.sizes),
+        list(found.uncounted),
+    )
+
+
+def sweep_of(inference: Inference, axes: Mapping[str, Sequence[int]]) -> list[data.SweepRow]:
+    from graphopt.inference.what_if import sweep
+
+    return [
+        data.SweepRow(
+            dict(row.sizes),
+            row.problem is None,
+            row.problem,
+            {n: _shape(inference, getattr(t, "shape", None)) for n, t in row.outputs.items()},
+            row.multiply_adds,
+            row.peak_bytes,
+            dict(row.costs.sizes) if row.costs else {},
+        )
+        for row in sweep(inference, axes)
     ]
 
 

@@ -77,12 +77,13 @@ class Constraint(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """What a run takes. Memory is in bytes, at the input dims in `sizes`."""
+    """What a run takes. Memory, and `multiply_adds_at_sizes`, hold at the input dims in `sizes`."""
 
     parameters: int
     weight_bytes: int
     multiply_adds: Size
-    peak_activation_bytes: int | None
+    multiply_adds_at_sizes: int
+    peak_activation_bytes: int
     activation_bytes: list[int]
     sizes: dict[str, int]
     uncounted: list[str]
@@ -95,8 +96,9 @@ class SweepRow(NamedTuple):
     valid: bool
     problem: str | None
     outputs: dict[str, list[Size] | None]
-    multiply_adds: Size | None
+    multiply_adds: int | None
     peak_activation_bytes: int | None
+    assumed_sizes: dict[str, int]
 
 
 class PassResult(NamedTuple):

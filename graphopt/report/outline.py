@@ -62,7 +62,7 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
     blocks = [*problems(report, everything), *_interface(report, everything)]
     blocks += _facts(report, everything)
     blocks += _optimization(report, everything or verbose)
-    blocks += (*_replicas(report), *verification(report, everything), *sweep(report))
+    blocks += (*replicas(report), *verification(report, everything), *sweep(report))
     blocks += differences(report, everything)
     if everything and report.variables:
         blocks += (Heading("Variables"), _variables(report.variables))
@@ -143,6 +143,8 @@ def sweep(report: Report) -> Iterator[Block]:
     ]
     header = (*names, "multiply-adds", "peak memory", *outputs, "valid")
     yield from (Heading("Sweep"), Table(header, rows, range(len(names) + 2)))
+    if assumed := next((row.assumed_sizes for row in report.sweep if row.valid), None):
+        yield Line(f"costs assume {wording.sizes_text(assumed)}", "faint")
 
 
 def differences(report: Report, everything: bool) -> Iterator[Block]:
@@ -218,12 +220,15 @@ def _facts(report: Report, everything: bool) -> Iterator[Block]:
         rows.insert(0, ("graph", f"{counted(summary.nodes, 'node')}{size}, {opsets}"))
     if (costs := report.costs) is not None:
         rows.append(("parameters", f"{amount(costs.parameters)} ({byte_size(costs.weight_bytes)})"))
-        rows.append(("multiply-adds", _brief(amount(costs.multiply_adds), everything)))
-        if costs.peak_activation_bytes is not None:
-            at = f" at {wording.sizes_text(costs.sizes)}" if costs.sizes else ""
-            rows.append(
-                ("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything))
-            )
+        at = f" at {wording.sizes_text(costs.sizes)}" if costs.sizes else ""
+        rows.append(
+            ("multiply-adds", _brief(amount(costs.multiply_adds_at_sizes) + at, everything))
+        )
+        if everything and isinstance(costs.multiply_adds, str):
+            rows.append(("", costs.multiply_adds))
+        rows.append(
+            ("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything))
+        )
         if costs.uncounted:
             rows.append(("not counted", wording.listed(costs.uncounted, 100 if everything else 3)))
     yield from (Heading("Model"), Table(None, rows))
@@ -264,14 +269,14 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
         yield from (Heading("Passes"), Table(header, table, (1, 2, 3)))
 
 
-def _replicas(report: Report) -> Iterator[Block]:
-    if (replicas := report.replicas) is not None:
+def replicas(report: Report) -> Iterator[Block]:
+    if (found := report.replicas) is not None:
         yield Heading("Replicas")
-        yield from map(Line, replicas.summary)
-        if replicas.shards:
-            yield Line(f"shards: {wording.listed(replicas.shards, 8)}")
-        if replicas.distributed or report.command == "replicas":
-            yield from (Line(f"assumed: {text}", "faint") for text in replicas.assumptions)
+        yield from map(Line, found.summary)
+        if found.shards:
+            yield Line(f"shards: {wording.listed(found.shards, 8)}")
+        if found.distributed or report.command == "replicas":
+            yield from (Line(f"assumed: {text}", "faint") for text in found.assumptions)
 
 
 def _variables(variables: list[Variable]) -> Table:

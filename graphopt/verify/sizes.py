@@ -13,7 +13,7 @@ Sizes: TypeAlias = dict[str, int]
 
 # Leading dims tend to be batches, and stay small. The later plans suit images and audio, whose
 # least sizes inference can't always state.
-_PLANS = ((2, 7), (1, 1), (3, 19), (1, 32), (2, 64), (1, 224), (1, 4096), (1, 16000))
+_PLANS = ((2, 7), (1, 1), (1, 19), (3, 1), (3, 32), (2, 64), (1, 224), (1, 4096), (1, 16000))
 _CANDIDATES = (*range(1, 1100), *range(1104, 70_000, 16))
 _MAX_ELEMENTS = 1 << 24
 _MAX_EMPTY_TRIALS = 4

@@ -12,7 +12,7 @@ from graphopt.verify.options import VerifyOptions
 from graphopt.verify.runtime import Feed, Results, RunError
 from graphopt.verify.sizes import SizePlanner, Sizes
 
-_WANTED = 3
+_WANTED = 4
 
 
 class Trial(NamedTuple):

@@ -1,0 +1,98 @@
+"""Write the parts of the docs that come from the code: python docs/generate_reference.py"""
+
+import dataclasses
+import json
+import types
+import typing
+from pathlib import Path
+
+from graphopt.commands.inspecting import list_passes
+from graphopt.findings import Code
+from graphopt.report import model
+
+DOCS = Path(__file__).parent
+MARK = "<!-- Generated from here on by docs/generate_reference.py. -->\n"
+_PLAIN = {
+    str: "string",
+    Code: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+}
+
+
+def report_schema():
+    definitions = {}
+
+    def record(cls):
+        hints = {name: hint for name, hint in typing.get_type_hints(cls).items() if name[0] != "_"}
+        if cls is model.Report:
+            hints["variables"] = list[model.Variable]
+        properties = {name: schema(hint) for name, hint in hints.items()}
+        # Later releases may add fields, so unknown ones are allowed.
+        description = " ".join(cls.__doc__.split())
+        return {
+            "description": description,
+            "type": "object",
+            "properties": properties,
+            "required": list(hints),
+        }
+
+    def schema(hint):
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if origin in (typing.Union, types.UnionType):
+            if all(argument in _PLAIN for argument in arguments):
+                return {"type": [_PLAIN[argument] for argument in arguments]}
+            return {"anyOf": [schema(argument) for argument in arguments]}
+        if origin is typing.Literal:
+            return {"enum": list(arguments)}
+        if origin in (list, tuple):
+            return {"type": "array", "items": schema(arguments[0])}
+        if origin is dict:
+            return {"type": "object", "additionalProperties": schema(arguments[1])}
+        if hint in _PLAIN:
+            return {"type": _PLAIN[hint]}
+        if hint is model.Report:
+            return {"$ref": "#"}
+        assert hasattr(hint, "_fields") or dataclasses.is_dataclass(hint), hint
+        if hint.__name__ not in definitions:
+            definitions[hint.__name__] = None
+            definitions[hint.__name__] = record(hint)
+        return {"$ref": f"#/$defs/{hint.__name__}"}
+
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "graphopt report"}
+    return json.dumps({**head, **record(model.Report), "$defs": definitions}, indent=1) + "\n"
+
+
+def codes():
+    rows = (f"| `{code}` | {code.meaning} |\n" for code in Code)
+    return "\n| Code | Meaning |\n|---|---|\n" + "".join(rows)
+
+
+def passes():
+    lines = []
+    for entry in list_passes().passes:
+        optional = "" if entry.default else " Runs only if named in `--passes`."
+        lines += ["", f"### {entry.name}", "", entry.summary + optional]
+        if entry.rules:
+            lines += ["", "| Rule | Rewrite |", "|---|---|"]
+            cells = {
+                name: text.replace("|", "\\|").replace("`", "")
+                for name, text in entry.rules.items()
+            }
+            lines += (f"| {name} | `{text}` |" for name, text in cells.items())
+    return "\n".join(lines) + "\n"
+
+
+def generated():
+    """Each file, with what it should hold."""
+    yield DOCS / "report.schema.json", report_schema()
+    for name, tail in (("reports.md", codes()), ("passes.md", passes())):
+        head, mark, _ = (DOCS / name).read_text("utf-8").partition(MARK)
+        yield DOCS / name, head + mark + tail
+
+
+if __name__ == "__main__":
+    for path, content in generated():
+        path.write_text(content, "utf-8")

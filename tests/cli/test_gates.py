@@ -1,0 +1,91 @@
+import pytest
+
+from tests.commands import SAMPLES, as_json, graphopt, saved
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "errors"),
+    [
+        ("transformer", "--require-static", ["not-static"]),
+        ("transformer", "--require-static --dim batch=1 --dim sequence=8", []),
+        ("transformer", "--fail-on warning,unknown-shape", []),
+        ("transformer", "--max-nodes 10", ["too-many-nodes"]),
+        ("transformer", "--max-size 10kB", ["file-too-large"]),
+        ("transformer", "--max-size 1MiB --max-nodes 1000", []),
+        ("transformer", "--forbid-op Erf,Loop", ["forbidden-operator"]),
+        ("control_flow", "--forbid-op If", ["forbidden-operator"]),
+        ("detector", "", []),
+        ("detector", "--fail-on unknown-shape", ["unknown-shape"]),
+        ("custom_op", "--fail-on warning", ["warnings"]),
+        ("custom_op", "--fail-on warning --ignore unknown-operator", []),
+    ],
+)
+@pytest.mark.parametrize("command", ["infer", "run-passes"])
+def test_gates(command, name, flags, errors, folder):
+    outcome = as_json(command, SAMPLES / f"{name}.onnx", "-o", "out.onnx", *flags.split())
+    assert [f["code"] for f in outcome.json["findings"] if f["severity"] == "error"] == errors
+    assert outcome.code == bool(errors)
+    assert (folder / "out.onnx").exists() == (command == "infer" or not errors)
+
+
+def test_ignoring_an_error_does_not_get_a_broken_model_optimized():
+    saved("m.onnx", "(float[2] x, float[3] u) => (float[?] y) { y = Add(x, u) }")
+    assert graphopt("infer", "m.onnx", "--ignore", "shape-mismatch").code == 0
+    assert graphopt("run-passes", "m.onnx", "--ignore", "shape-mismatch").code == 1
+
+
+def export(number, rows="N", extra=""):
+    """A model with an error, a warning and an unknown shape, as export `number` names them."""
+    return saved(
+        "m.onnx",
+        f"""(float[{rows}, 2] x, float[3] u) => (int64[2, ?] y, float[?] z, float[?] w) {{
+          ["nz_{number}"] val_{number} = NonZero(x)  y = Neg(val_{number})
+          ["add_{number}"] z = Add(x, u)  ["op_{number}"] w = custom.Op(u)  {extra} }}""",
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_baseline_survives_renumbering(encoding, folder):
+    stored = as_json("infer", export(1))
+    (folder / "base.json").write_text(stored.out, encoding, newline="\r\n")
+    outcome = as_json(
+        "infer", export(27), "--baseline", "base.json", "--fail-on", "warning,unknown-shape"
+    )
+    assert (stored.code, outcome.code) == (1, 0)
+    assert [finding["known"] for finding in outcome.json["findings"]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"extra": "again = Add(x, u)"}, "new error: Add again"),
+        ({"extra": "other = custom.Other(x)"}, "new warning"),
+        ({"extra": "more = NonZero(u)"}, "new unknown shape"),
+        ({"extra": "t = Transpose(x)  p = MatMul(t, u)"}, "new constraint on the inputs: N == 3"),
+        ({"rows": "5"}, "the input 'x' was float32[N, 2], and is float32[5, 2]"),
+    ],
+)
+def test_a_baseline_says_what_got_worse(changes, words):
+    graphopt("infer", export(1), "--report", "base.json")
+    outcome = graphopt("infer", export(2, **changes), "--baseline", "base.json")
+    assert outcome.code == 1 and words in outcome.out
+
+
+def test_an_improvement_passes_a_baseline():
+    graphopt("infer", export(1, extra="again = Add(x, u)  more = NonZero(u)"), "--report", "b.json")
+    assert graphopt("infer", export(2), "--baseline", "b.json").code == 0
+
+
+def test_a_baseline_of_many_models_matches_them_by_path():
+    models = [SAMPLES / "broken.onnx", SAMPLES / "cnn.onnx"]
+    graphopt("infer", *models, "--report", "base.json")
+    assert graphopt("infer", *reversed(models), "--baseline", "base.json").code == 0
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"schema_version": 1}', '{"schema_version": 99}'])
+def test_a_file_that_is_no_baseline_is_refused(text, folder):
+    (folder / "base.json").write_text(text)
+    outcome = graphopt("infer", SAMPLES / "cnn.onnx", "--baseline", "base.json")
+    assert outcome.code == 3 and "the baseline base.json" in outcome.err
