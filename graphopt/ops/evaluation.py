@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from graphopt.findings import Code
 from graphopt.ir import (
     ABSENT,
     Array,
@@ -21,13 +24,15 @@ from graphopt.ir import (
 from graphopt.ops import fallback
 from graphopt.ops.fact import MAX_SYMBOLIC_ELEMENTS, MAX_TRACKED_ELEMENTS, Cause, Fact, Need
 from graphopt.ops.signatures import output_dtypes, schema_of
-from graphopt.ops.site import Site
+from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import Effect, Operator, operator_of
-from graphopt.symbolic import Expr, too_large
+from graphopt.symbolic import INT64_MAX, Expr, too_large
 
 MAX_CAUSES = 32
 """Past this many, a variable is blamed on its own inputs, or else on nothing further."""
 
+_MAX_RANK = 30
+_MAX_EMPTY_SPAN = 1 << 24
 _TYPES = (TensorType, SequenceType, OptionalType, MapType, OtherType)
 
 
@@ -73,6 +78,8 @@ def run_kernel(site: Site) -> list[Array] | None:
     operator = operator_of(site.node)
     if operator is None or operator.kernel is None or operator.effect is not Effect.PURE:
         return None
+    if not _suits_numpy(site) or (not site.node.domain and schema_of(site.node) is None):
+        return None  # Without a schema, nothing has checked the types.
     arguments = operator.kernel.arguments(site)
     if arguments is None:
         return None
@@ -83,6 +90,17 @@ def run_kernel(site: Site) -> list[Array] | None:
         arrays = found if isinstance(found, list) else [found]
         pairs = zip(arrays, site.results, strict=False)
         return [np.asarray(array).astype(fact.dtype.numpy, copy=False) for array, fact in pairs]
+
+
+def _suits_numpy(site: Site) -> bool:
+    """NumPy limits the rank, and the dims even of an array without elements."""
+    for fact in site.results:
+        shape = fact.shape or ()
+        if len(shape) > _MAX_RANK:
+            return False
+        if 0 in shape and math.prod(d for d in shape if type(d) is int and d) > _MAX_EMPTY_SPAN:
+            return False
+    return True
 
 
 def _without_rule(site: Site) -> list[Fact]:
@@ -116,7 +134,10 @@ def _fact_of(site: Site, index: int, type_: Type, operator: Operator | None = No
 
 def _within_limits(site: Site, output: int, shape: Shape) -> Shape:
     for dim in shape:
-        if type(dim) is not int and too_large(dim):
+        if type(dim) is int:
+            if dim > INT64_MAX:
+                raise ContradictionError(Code.SHAPE_MISMATCH, f"a dim of {dim} is past any size")
+        elif too_large(dim):
             break
     else:
         return shape
@@ -151,7 +172,7 @@ def _with_values(site: Site, operator: Operator) -> list[Fact] | None:
     rule = operator.symbolic_kernel
     if rule is None or largest > MAX_SYMBOLIC_ELEMENTS or site.depends_on_data:
         return None
-    if not _reads_small_inputs(site, rule.dependencies(len(site.facts))):
+    if not _reads_small_inputs(site, rule.dependencies(len(site.facts))) or not _suits_numpy(site):
         return None
     arguments = rule.arguments(site)
     found = None if arguments is None else rule.function(*arguments)

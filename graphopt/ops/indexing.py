@@ -155,7 +155,7 @@ def _check_updates(op: Site, updates: Shape | None, wanted: Shape) -> None:
 
 
 def _scattered(op: Site, data: Array, index: tuple[Array, ...], updates: Array) -> Array | None:
-    result, reduction = data.copy(), op.attr("reduction", "none")
+    result, reduction = data.copy(), op.attr("reduction") or "none"
     if reduction == "none":
         places = np.ravel_multi_index(index, data.shape[: len(index)]) if updates.size else updates
         if len(np.unique(places)) < np.size(places):

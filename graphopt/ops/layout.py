@@ -12,7 +12,7 @@ from graphopt.ir import Array, DType, Node, Shape
 from graphopt.ops.elements import as_size
 from graphopt.ops.elementwise import within
 from graphopt.ops.fact import Copy, Fact
-from graphopt.ops.operands import choice, positive
+from graphopt.ops.operands import choice, positive, shape_of
 from graphopt.ops.rules import Dims, Ints, plain
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import kernel, shape_rule
@@ -43,6 +43,8 @@ def transpose_value(op: Site, x: Array) -> Array:
 
 @shape_rule("Expand")
 def expand(op: Site, x: Shape, shape: Dims) -> Shape | Fact:
+    if (given := shape_of(op, 1)) is not None:
+        op.rank(given, "the target shape", 0, 1)
     first = max(len(x) - len(shape), 0)
     result = op.broadcast(x, tuple(as_size(op, axis, d) for axis, d in enumerate(shape, first)))
     is_mask = op.facts[0].dtype is DType.BOOL  # NonZero is the one rule that asks.

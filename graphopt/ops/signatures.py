@@ -11,6 +11,8 @@ from graphopt.ir import DType, Graph, Node, Tensor
 from graphopt.ops.site import ContradictionError
 
 _DTYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DType}
+# ONNX Runtime has these at opsets from before they joined the standard.
+_RUN_EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
 _ATTRIBUTE_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": Tensor, "GRAPH": Graph}
 
 
@@ -33,6 +35,9 @@ def output_dtypes(
     """Check the inputs' number and types, and give the outputs'; UNDEFINED where left open."""
     schema = find_schema(op_type, opset, domain)
     if schema is None:
+        if not domain and op_type not in _RUN_EARLY and defs.has(op_type):
+            message = f"{op_type} doesn't exist yet in opset {opset}"
+            raise ContradictionError(Code.INVALID_NODE, message)
         return (inputs[0] if inputs else DType.UNDEFINED,) * outputs
     _check_count("input", len(inputs), schema.min_input, schema.max_input)
     _check_count("output", outputs, schema.min_output, schema.max_output)

@@ -73,7 +73,7 @@ def i64(*values):
     return np.array(values, np.int64)
 
 
-def _model(op_type, case, declare):
+def model_of(op_type, case, declare):
     """`declare(index, array)` gives an input's declared shape, or None to make it a constant."""
     inputs, constants = [], []
     names = ["" if array is None else f"x{index}" for index, array in enumerate(case.inputs)]
@@ -96,7 +96,7 @@ def _model(op_type, case, declare):
 
 
 def _run(op_type, case):
-    model = _model(op_type, case, lambda _, array: [None] * array.ndim)
+    model = model_of(op_type, case, lambda _, array: [None] * array.ndim)
     feed = {f"x{index}": array for index, array in enumerate(case.inputs) if array is not None}
     try:
         return open_session(model).run(None, feed)
@@ -125,7 +125,7 @@ def check(op_type, case, dice):
         return [dice.one(n, f"n{index}_{i}", f"n{index}_{i}") for i, n in enumerate(array.shape)]
 
     for declare in (lambda *_: None, partly_named, lambda _, array: array.shape):
-        inferred = Inferred(_model(op_type, case, declare))  # Never raises, even on a bad node.
+        inferred = Inferred(model_of(op_type, case, declare))  # Never raises, even on a bad node.
         if outputs is None:
             continue
         assert not inferred.inference.failures

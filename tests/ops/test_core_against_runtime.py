@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.ops.single_nodes import FLOATS, NUMBERS, Case, Dice, check, i64
+from tests.ops.single_nodes import FLOATS, NUMBERS, Case, Dice, check, i64, model_of
+from tests.support import Inferred
 
 ATTEMPTS = 20
 INT64_MAX, INT32_MAX = 2**63 - 1, 2**31 - 1
@@ -385,3 +386,33 @@ def test_rule_and_kernel_agree_with_the_runtime(name):
         ran, folded = ran + has_run, folded + was_folded
     assert ran >= ATTEMPTS / 6
     assert folded >= ran / 4
+
+
+def damaged(d, case):
+    inputs, attributes = list(case.inputs), dict(case.attributes)
+    index = d.int(0, len(inputs) - 1)
+    x = inputs[index]
+    match d.int(0, 4):
+        case 0 if attributes:
+            attributes[d.one(*attributes)] = d.one(None, -9, 0, 2**40, 1.5, "odd", [1, 1], [-7])
+        case 1:
+            inputs[index] = None
+        case 2 if x is not None and x.dtype == np.int64:
+            inputs[index] = np.where(
+                d.tensor(x.shape, "bool"), x, d.one(2**40, INT64_MAX, -(2**63))
+            )
+        case 3 if x is not None and x.dtype != object:
+            rare = d.one("bfloat16", "float8_e5m2", "int4", "complex64", "bool", "uint64")
+            inputs[index] = np.ones(x.shape, rare)
+        case _ if x is not None:
+            inputs[index] = np.resize(x, d.shape()) if x.size else np.zeros([0, 2], x.dtype)
+    return case._replace(inputs=inputs, attributes=attributes)
+
+
+def test_damaged_nodes_are_findings_and_never_crashes():
+    dice, errors = Dice(0), 0
+    for name in sorted(GENERATORS) * 6:
+        case = damaged(dice, GENERATORS[name](dice, name))
+        for declare in (lambda *_: None, lambda _, array: array.shape):
+            errors += bool(Inferred(model_of(name, case, declare)).errors)
+    assert errors > len(GENERATORS)

@@ -226,3 +226,13 @@ def test_contradictions(body, a, code, words):
     ).inference.failures.values()
     assert error.code is code
     assert words in str(error)
+
+
+def test_operator_before_its_first_opset():
+    inferred = Inferred(model("float[N] x", "y = GreaterOrEqual(x, x)"), 11)
+    assert inferred.errors == {"y": Code.INVALID_NODE}
+
+
+def test_scatter_by_mean():
+    text = model("float[N] x, float[1] u", 'y = ScatterElements<reduction="mean">(x, i, u)', i=[0])
+    assert str(Inferred(text, 29)["y"].type) == "float32[N]"
