@@ -65,9 +65,9 @@ def size_value(op: Site, x: Shape) -> Array:
 
 
 def _filler(op: Site) -> Tensor:
-    value: Tensor = op.attr("value", ArrayTensor(np.zeros(1, np.float32)))
-    if value.size != 1:
-        raise invalid(f"the value has {value.size} elements, not 1")
+    value = op.attr("value", ArrayTensor(np.zeros(1, np.float32)))
+    if not isinstance(value, Tensor) or value.size != 1:
+        raise invalid(f"the value is {value}, but must be a tensor of one element")
     return value
 
 
