@@ -25,6 +25,7 @@ from graphopt.ir import (
 )
 from graphopt.ops import multiply_adds, operator_of
 from graphopt.symbolic import Dim, Expr, evaluate, maximum
+from graphopt.symbolic.expr import Monomial, polynomial, terms_of
 
 # Tried in this order for a free input dim. One that leads an input is a batch, and starts at 1.
 _SIZES = (128, 64, 32, 256, 512, 16, 8, 4, 2, 1)
@@ -153,10 +154,12 @@ class _Count:
                     self.skipped[node.op_type] += 1
                 if count == 0 and ((operator := operator_of(node)) is None or not operator.cost):
                     self._free.add(node.key)
-        total: Dim = 0
+        # Adding one term at a time would be quadratic in the number of input dims.
+        total: Counter[Monomial] = Counter()
         for term, times in terms.items():
-            total += times * term
-        return total
+            for monomial, coefficient in terms_of(term):
+                total[monomial] += times * coefficient
+        return polynomial(dict(total))
 
     def _inner_arithmetic(self, node: Node) -> Dim:
         graphs = self._running(node)

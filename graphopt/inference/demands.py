@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from graphopt.inference.engine import Inference
@@ -26,6 +27,7 @@ from graphopt.symbolic import (
 from graphopt.symbolic.conditions import AtMost, Broadcastable, Same
 from graphopt.symbolic.ranges import solve
 
+_MOST_SYMBOLS_TO_MERGE = 8  # In a larger group, only conditions on the same symbols are compared.
 _USUAL_SIZES = (1, 1024)  # Trying these is far cheaper than a proof, and nearly always enough.
 
 
@@ -145,9 +147,12 @@ def _merged(conditions: Iterable[Condition]) -> list[tuple[Condition, Condition]
     for first, *others in members.values():
         for other in others:
             leaders[leader(other)] = leader(first)
-    groups: dict[Symbol, list[Condition]] = {}
+    sizes = Counter(map(leader, list(leaders)))
+    groups: dict[Hashable, list[Condition]] = {}
     for condition, found in members.items():
-        groups.setdefault(leader(found[0]), []).append(condition)
+        key = leader(found[0])
+        small = sizes[key] <= _MOST_SYMBOLS_TO_MERGE
+        groups.setdefault(key if small else frozenset(found), []).append(condition)
     merged = []
     for group in map(_with_least_sizes, groups.values()):
         merged += [(plain, group[given]) for plain, given in merge_conditions(group)]

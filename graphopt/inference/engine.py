@@ -71,6 +71,8 @@ class Inference(Listener):
         self._assumptions: dict[Value, Amendment] = {}
         # In each graph, the nodes that can't run, each with the node in or at it that fails.
         self._doomed: dict[Graph, dict[Node, Node]] = {}
+        # Nodes whose data-dependent size is named after another node's, which reads the same data.
+        self._borrowers: dict[Node, set[Node]] = {}
         self._root = Worklist(model.graph)
         self._worklists = {model.graph: self._root}
         # Owners that are queued only because something inside them was edited.
@@ -198,6 +200,7 @@ class Inference(Listener):
     def node_removed(self, node: Node) -> None:
         if (worklist := self._worklists.get(node.graph)) is not None:
             worklist.discard(node)
+        self._recall_symbols(node)
         if self._forget(node):
             self._edited(node.graph.sink)
 
@@ -205,6 +208,8 @@ class Inference(Listener):
         before, after = self._facts.get(old), self._facts.get(node.inputs[index])
         if node.function is not None and ABSENT in (old, node.inputs[index]):
             self._forget(node)  # Its body was made for the inputs that it had.
+        if self._recall_symbols(node):
+            before = None
         # Placeholders and missing values belong to a variable, not to its fact.
         if before and after and before.same_as(after) and not _may_be_missed(before):
             return
@@ -305,6 +310,12 @@ class Inference(Listener):
             self.failures.pop(node, None)
         if self._doomed or self.failures:
             self._record_doom(node)
+        if site.depends_on_data:
+            for symbol in symbols_of(dim for fact in results for dim in fact.shape or ()):
+                lender = self.symbols.origins[symbol.name].value.producer
+                if lender is not None and lender.key == node.key:
+                    self._borrowers.setdefault(lender, set()).add(node)
+                    self._borrowers.setdefault(node, set())
         if site.conditions and failure is None:
             self.conditions[node] = site.conditions
         elif self.conditions:
@@ -376,6 +387,14 @@ class Inference(Listener):
                 worklist.push(owner)
                 self._edited_inside.add(owner)
             node = owner
+
+    def _recall_symbols(self, node: Node) -> bool:
+        """Queue the nodes that share a size with this one. Returns whether it may share any."""
+        borrowers = self._borrowers.pop(node, None)
+        for borrower in borrowers or ():
+            if borrower.live:
+                self._edited(borrower)
+        return borrowers is not None
 
     def _forget(self, node: Node) -> bool:
         """Drop the records of a node and of all inside it. Returns whether it couldn't run."""

@@ -26,7 +26,7 @@ MODEL = """(float[N,3] x, float[2,3] u, float[M] v, bool c, int64 n, int64[2] s)
     y = Relu(g) }
   <domain: "local", opset_import: ["": 18]> Grow (p, q) => (r) { r = Concat<axis=0>(p, q) }"""
 
-OPERATORS = [("Neg", 1), ("Transpose", 1), ("Shape", 1), ("NonZero", 1), ("Add", 2), ("MatMul", 2)]
+OPERATORS = [("Neg", 1), ("Transpose", 1), ("Shape", 1), ("Unique", 1), ("Add", 2), ("MatMul", 2)]
 
 
 class Editor:
@@ -127,6 +127,15 @@ def test_incremental_inference_equals_inference_from_scratch(seed):
         for _ in range(editor.random.randint(1, 3)):
             editor.random.choice(edits)()
         assert snapshot(editor.inference) == editor.from_scratch()
+
+
+def test_a_shared_size_is_given_up_when_its_origin_changes():
+    text = "(bool[N] m, bool[N] k) => (int64[?,?] b) { a = NonZero(m)  b = NonZero(m) }"
+    removed, rewired = Inferred(text), Inferred(text)
+    assert str(removed["b"]) == "int64[1, a_dim1]"
+    removed.model.graph.remove(removed.values["a"].producer)
+    rewired.values["a"].producer.set_input(0, rewired.values["k"])
+    assert str(removed["b"]) == str(rewired["b"]) == "int64[1, b_dim1]"
 
 
 def chain(length):
