@@ -25,7 +25,7 @@ from graphopt.ir import (
     tensors_in,
     write_type,
 )
-from graphopt.symbolic import Dim, Symbol, equal
+from graphopt.symbolic import Dim, Expr, Symbol, equal
 
 
 def annotate(inference: Inference, *, name_inputs: bool) -> Annotations:
@@ -155,13 +155,15 @@ class _Annotator:
     def clean_interface(self, graph: Graph) -> None:
         """A runtime acts on what a subgraph declares, so nothing is added to that."""
         reach = self.inference.reach_of(graph)
+        is_loop = graph.owner is not None and graph.owner.key == "Loop"
         for value in graph.inputs:
-            value.info = self._cleaned(value.info, value, reach)
-        for port, value in zip(graph.ports, graph.outputs, strict=True):
-            port.info = self._cleaned(port.info, value, reach)
+            value.info = self._cleaned(value.info, value, reach, is_loop)
+        for index, (port, value) in enumerate(zip(graph.ports, graph.outputs, strict=True)):
+            carried = is_loop and index < len(graph.inputs) - 1
+            port.info = self._cleaned(port.info, value, reach, carried)
 
     def _cleaned(
-        self, old: ValueInfoProto | None, value: Value, reach: Reach
+        self, old: ValueInfoProto | None, value: Value, reach: Reach, carried: bool
     ) -> ValueInfoProto | None:
         if old is None:
             return None
@@ -176,6 +178,9 @@ class _Annotator:
             meant = meaning_of(inference, declared.dim_param) if declared.dim_param else None
             # The runtime would spread an unproven name to tensors that have the same one from us.
             unproven = meant is not None and (dim is None or not equal(meant, dim))
+            if carried and declared.HasField("dim_value") and isinstance(dim, Expr):
+                # Exporters state the first trip's size for a state that grows.
+                unproven = any(symbol.opaque and self._varies(symbol) for symbol in dim.symbols)
             if unproven or (dim is not None and dim_contradicts(inference, declared, dim, reach)):
                 declared.ClearField("value")
         return old if info == old else info

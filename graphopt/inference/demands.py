@@ -25,7 +25,6 @@ from graphopt.symbolic import (
     symbols_of,
 )
 from graphopt.symbolic.conditions import AtMost, Broadcastable, Same
-from graphopt.symbolic.ranges import solve
 
 _MOST_SYMBOLS_TO_MERGE = 8  # In a larger group, only conditions on the same symbols are compared.
 _USUAL_SIZES = (1, 1024)  # Trying these is far cheaper than a proof, and nearly always enough.
@@ -153,34 +152,4 @@ def _merged(conditions: Iterable[Condition]) -> list[tuple[Condition, Condition]
         key = leader(found[0])
         small = sizes[key] <= _MOST_SYMBOLS_TO_MERGE
         groups.setdefault(key if small else frozenset(found), []).append(condition)
-    merged = []
-    for group in map(_with_least_sizes, groups.values()):
-        merged += [(plain, group[given]) for plain, given in merge_conditions(group)]
-    return merged
-
-
-def _with_least_sizes(conditions: list[Condition]) -> dict[Condition, Condition]:
-    """The same demands, each with the one that it stems from, once the least sizes are known.
-
-    `h == 2 * max(1, h // 2)` needs `h >= 2`, and then says only `h == 2 * (h // 2)`.
-    """
-    least: dict[Symbol, tuple[int, Condition]] = {}
-    for condition in conditions:
-        if type(condition) is Same:
-            for side, other in (condition.operands, condition.operands[::-1]):
-                for core, lo, _ in solve(side, bounds(other)[0], None) or ():
-                    if isinstance(core, Symbol) and lo and lo > least.get(core, (0,))[0]:
-                        least[core] = lo, condition
-    narrow = {each: symbol(each.name, lo, each.hi) for each, (lo, _) in least.items()}
-    there: dict[Symbol, Dim] = dict(narrow)
-    back: dict[Symbol, Dim] = {narrowed: each for each, narrowed in narrow.items()}
-    restated: dict[Condition, Condition] = {}
-    for condition in conditions:
-        if type(condition) is Same and narrow:
-            sides = (substitute(substitute(side, there), back) for side in condition.operands)
-            restated.setdefault(Same(*sides), condition)
-        else:
-            restated.setdefault(condition, condition)
-    for each, (lo, condition) in least.items():
-        restated.setdefault(AtMost(lo, each), condition)
-    return restated
+    return [pair for group in groups.values() for pair in merge_conditions(group)]

@@ -6,7 +6,7 @@ import pytest
 from graphopt.inference import Pins, annotate, apply_pins
 from graphopt.io import to_proto
 from tests.inference.models import bad_input, sample
-from tests.support import Inferred, runs
+from tests.support import Inferred, parse, runs
 
 
 def annotated(text, name_inputs=True, **pins):
@@ -94,16 +94,17 @@ def test_an_unproven_output_name_is_given_to_no_other_tensor():
     assert shapes(annotated(text).graph)["k"] == [1, None]
 
 
-def test_sizes_that_vary_in_a_loop_get_no_name_and_a_false_name_goes():
+@pytest.mark.parametrize("declared", ["N", "3"])
+def test_sizes_that_vary_in_a_loop_get_no_name_and_lose_a_false_one(declared):
     text = """(float[N] x) => (float[?] y) <int64 n = {3}, bool on = {1}> {
       y = Loop(n, on, x) <body = b (int64 i, bool go, float[N] s) => (bool again, float[?] next) {
         again = Identity(go)  a = Sin(x)  b = Cos(a)  c = Sin(s)  d = Cos(c)
         next = Concat<axis=0>(d, b) }> }"""
-    inferred = Inferred(text)
+    inferred = Inferred(text.replace("float[N] s", f"float[{declared}] s"))
     proto = annotated(inferred)
     body = shapes(proto.graph.node[0].attribute[0].g)
     assert [body[name] for name in ("a", "s", "c", "next")] == [["N"], [None], [None], [None]]
-    assert_runs_alike(inferred.proto, proto)
+    assert_runs_alike(parse(text), proto)
 
 
 def test_annotating_twice_changes_nothing_more():
