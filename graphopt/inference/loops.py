@@ -222,8 +222,11 @@ class _Exit:
 
     def _varies(self, dim: Dim) -> bool:
         origins = self.engine.symbols.origins
-        return isinstance(dim, Expr) and any(
-            self._inside(origins[s.name].value) for s in dim.symbols
+        found = [origins[symbol.name] for symbol in dim.symbols] if isinstance(dim, Expr) else []
+        # The body may overwrite a mutable value from outside, though not its shape.
+        return any(
+            self._inside(value) or (value.mutable and kind in ("element", "size"))
+            for kind, value, *_ in found
         )
 
     def _inside(self, value: Value) -> bool:

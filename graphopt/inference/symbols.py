@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from graphopt.ir import Array, Graph, Type, Value, type_from_proto
+from graphopt.ir import Array, Graph, Node, Type, Value, type_from_proto
 from graphopt.ops import Cause, Fact, Need
 from graphopt.ops.evaluation import MAX_CAUSES
 from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
@@ -91,8 +91,18 @@ class Symbols:
         name = self._name((value, "trips"), f"{value.name}_trips")
         return self._symbol(name, Origin("dim", value, 0, causes, reason), lo, hi)
 
-    def elements(self, value: Value, fact: Fact, limits: tuple[int, int] | None = None) -> Array:
-        """A placeholder for each element of an unknown integer or boolean tensor."""
+    def elements(
+        self,
+        value: Value,
+        fact: Fact,
+        limits: tuple[int, int] | None = None,
+        *,
+        reader: Node | None = None,
+    ) -> Array:
+        """A placeholder for each element of an unknown integer or boolean tensor.
+
+        A mutable one may be overwritten between two reads, so each reader gets its own.
+        """
         count, causes = fact.size, frozenset([Need(value, "value")])
         assert count is not None
         lo, hi = limits or fact.dtype.limits
@@ -100,14 +110,15 @@ class Symbols:
         for index in range(count):
             stem = value.name if count == 1 else f"{value.name}_{index}"
             origin = Origin("element", value, index, causes, "is known only at run time")
-            array[index] = self._symbol(self._name((value, "element", index), stem), origin, lo, hi)
+            key = value, "element", index, reader if value.mutable else None
+            array[index] = self._symbol(self._name(key, stem), origin, lo, hi)
         return array.reshape(fact.shape)
 
     def size(self, number: Expr) -> Dim:
         origin = self.origins[number.name] if isinstance(number, Symbol) else None
         if origin is None or origin.kind != "element":
             return maximum(number, 0)
-        name = self._name((origin.value, "size", origin.position), f"{number}_size")
+        name = self._name((str(number), "size"), f"{number}_size")
         return self._symbol(name, origin._replace(kind="size"), 0, number.hi)
 
     def text(self, dim: Dim) -> str:

@@ -34,7 +34,7 @@ class SymbolSource(Protocol):
         self, value: Value, axis: int, causes: frozenset[Cause], reason: str, lo: int, hi: Dim
     ) -> Dim: ...
 
-    def elements(self, value: Value, fact: Fact) -> Array: ...
+    def elements(self, value: Value, fact: Fact, *, reader: Node | None = None) -> Array: ...
 
     def size(self, number: Expr) -> Dim: ...
 
@@ -75,7 +75,7 @@ class Site:
         fact = self.facts[index]
         if fact.constant is None:
             if fact.takes_placeholders:
-                return self.symbols.elements(self.node.inputs[index], fact)
+                return self.symbols.elements(self.node.inputs[index], fact, reader=self.node)
             return fact.symbolic
         if fact.constant.size > _MAX_READ_ELEMENTS:
             return None

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from tests.replica.support import DATA, FUNCTION, model, operators, optimized, parse
+from tests.replica.support import DATA, FUNCTION, Analyzed, D, model, operators, optimized, parse
 
 ADD = "com.microsoft.InPlaceAccumulatorV2"
 REDUCE = "com.microsoft.AllReduce"
@@ -51,6 +51,14 @@ def test_all_passes_leave_it_as_it_is(nodes):
     source = model(nodes, "bool c", f"{ZEROS}, float one = {{1}}", functions=functions)
     (result,) = optimized(source)
     assert wiring(result) == wiring(source)
+
+
+def test_a_counter_may_give_another_size_after_a_write():
+    nodes = f"""a = ConstantOfShape(n) f = {ADD}(n, k) b = ConstantOfShape(n)
+        p = Shape(a) q = Shape(b) y = Sub(p, q)"""
+    source = model(nodes, "int64[1] n, int64[1] k", outputs="int64[1] y")
+    assert wiring(optimized(source)[0]) == wiring(source)
+    assert Analyzed(source, equal="n")["y"] == D
 
 
 def test_the_rest_of_a_stateful_model_is_still_optimized():
