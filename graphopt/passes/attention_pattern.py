@@ -17,6 +17,7 @@ from graphopt.pipeline import Rewriter, same_dims
 _MOST_STEPS = 8
 _LOOK_BACK = 64
 _ABSORBING = -1e30  # Added to any ordinary score, a number below this stays as it is.
+_SWALLOWING_HALF = -16
 _PROJECTIONS = ("MatMul", "Gemm", "Conv")
 
 
@@ -63,7 +64,7 @@ def match_attention(edit: Rewriter, softmax: Node) -> Match | None:
     scale *= q_scale * k_scale
     match = Match(product, q, k, v, scale, masking, weights is not softmax.output)
     fits = 2**-60 < scale < 2**60 and _shapes_agree(match, shape)
-    return match if fits and _keeps_nan(edit, match) else None
+    return match if fits and _keeps_nan(edit, match) and _keeps_scores(edit, match) else None
 
 
 def _past_nan_guard(edit: Rewriter, weights: Value) -> Value:
@@ -172,17 +173,30 @@ def _shapes_agree(match: Match, scores: Shape) -> bool:
     return same_batch and same_dims(k[:-1], v[:-1])
 
 
+def _added_masks(match: Match) -> list[Value]:
+    return [node.inputs[1 - place] for node, place in match.masking if node.key == "Add"]
+
+
+def _keeps_scores(edit: Rewriter, match: Match) -> bool:
+    """ONNX Runtime adds a float16 mask in float32, but inside Attention in float16.
+
+    There a large finite mask swallows the scores, which shows on rows that are masked throughout.
+    """
+    if edit.dtype(match.product.output) is not DType.FLOAT16:
+        return True
+    return all(extent(edit, mask).low > _SWALLOWING_HALF for mask in _added_masks(match))
+
+
 def _keeps_nan(edit: Rewriter, match: Match) -> bool:
     """A Where can hide a NaN score, which Attention would let through.
 
     That doesn't show if q, k and v are projections of one tensor: its NaN is then in v too, and
     survives a weight of 0.
     """
-    masks = [node.inputs[1 - place] for node, place in match.masking if node.key == "Add"]
-    fills = [index for index, (node, _) in enumerate(match.masking) if node.key == "Where"]
+    fills = any(node.key == "Where" for node, _ in match.masking)
     if not (match.nan_is_zeroed or fills):
         return True
-    if match.nan_is_zeroed and any(extent(edit, mask).poison for mask in masks):
+    if match.nan_is_zeroed and any(extent(edit, mask).poison for mask in _added_masks(match)):
         return False
     q, k, v = (_projected_from(edit, operand.value) for operand in (match.q, match.k, match.v))
     return bool(q & k & v)

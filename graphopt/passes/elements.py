@@ -75,10 +75,10 @@ def fills_output(edit: Rewriter, operand: Value, node: Node) -> bool:
     return all(s is not None and len(s) <= rank and s == (1,) * len(s) for s in shapes)
 
 
-def zero_sign_matters(edit: Rewriter, value: Value) -> bool:
+def zero_sign_matters(edit: Rewriter, value: Value, *, if_unsure: bool = True) -> bool:
     """Whether -0.0 for 0.0 in this value could change more than the sign of an output's zero.
 
-    It could where it reaches a divisor. The search is bounded, and says yes when it gives up.
+    It could where it reaches a divisor. The search is bounded, so it may end unsure.
     """
     if not edit.dtype(value).is_float:
         return False
@@ -86,7 +86,9 @@ def zero_sign_matters(edit: Rewriter, value: Value) -> bool:
     while stack:
         for user, index in stack.pop().uses:
             budget -= 1
-            if budget < 0 or _shows_sign(edit, user, index):
+            if budget < 0:
+                return if_unsure
+            if _shows_sign(edit, user, index):
                 return True
             if not _hides_sign(edit, user, index):
                 fresh = [output for output in user.outputs if output not in seen]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import DType, Node, Value
-from graphopt.passes.elements import fills_output, is_plain, uniform
+from graphopt.passes.elements import fills_output, is_plain, uniform, zero_sign_matters
 from graphopt.passes.runtime_kernels import can_add
 from graphopt.pipeline import Rewriter, RulePass
 
@@ -64,7 +64,7 @@ def keep_deciding_operand(node: Node, edit: Rewriter) -> Value | None:
 def swap_negated_arms(node: Node, edit: Rewriter) -> Value | None:
     """Where(Not(c), a, b) -> Where(c, b, a)"""
     negation = node.inputs[0].produced_by("Not")
-    if negation is None:
+    if negation is None or _arms_differ(edit, node):
         return None
     return edit.add("Where", negation.inputs[0], node.inputs[2], node.inputs[1])
 
@@ -74,7 +74,7 @@ def skip_decided_where(node: Node, edit: Rewriter) -> Value | None:
     """Where(true, a, b), Where(false, b, a), Where(c, a, a) -> a"""
     condition, a, b = node.inputs
     decided = True if a is b else uniform(edit, condition)
-    if decided is None:
+    if decided is None or (decided and _arms_differ(edit, node)):
         return None
     chosen = a if decided else b
     return chosen if fills_output(edit, chosen, node) else None
@@ -92,3 +92,8 @@ def skip_repeated_condition(node: Node, edit: Rewriter) -> Value | None:
             inputs[arm] = inner.inputs[arm]
             return edit.add("Where", *inputs)
     return None
+
+
+def _arms_differ(edit: Rewriter, where: Node) -> bool:
+    """Against the specification, ONNX Runtime turns a -0.0 from the first arm into 0.0."""
+    return zero_sign_matters(edit, where.output, if_unsure=False)

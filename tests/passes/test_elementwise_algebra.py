@@ -120,6 +120,8 @@ def test_no_clip_is_made_that_the_runtime_lacks():
         ("invert-integer-comparison", "t = Less(x, u) v = Not(t) y = Cast<to=1>(v)"),
         ("skip-decided-where", "t = Where(yes, thin, x) y = Abs(t)"),
         ("skip-decided-where", "t = Where(c, thin, thin) y = Abs(t)"),
+        ("skip-decided-where", "t = Where(c, x, x) y = Reciprocal(t)"),
+        ("swap-negated-arms", "t = Not(c) v = Where(t, x, u) y = Reciprocal(v)"),
         ("keep-deciding-operand", "t = And(c, no) y = Cast<to=1>(t)"),
         ("skip-comparison-of-boolean", "t = Cast<to=7>(c) v = Equal(t, i2) y = Cast<to=1>(v)"),
         ("merge-clamps", "t = Max(x, mixed) y = Relu(t)"),

@@ -129,6 +129,22 @@ def test_an_existing_operator_takes_in_its_heads():
     assert fused(text)[2] == ["MatMul"] * 3 + ["Attention"]
 
 
+@pytest.mark.parametrize(
+    ("bits", "fuses"), [(0xFC00, True), (0xFBFF, False)], ids=["-inf", "lowest"]
+)
+def test_half_precision_fuses_only_with_an_infinite_mask(bits, fuses):
+    body = CORE.replace(
+        "p = Softmax(s)", "m = Where(keep, zero, fill) a = Add(s, m) p = Softmax(a)"
+    )
+    tensors = ", ".join(f"float16[1, 2, 3, 4] {name}" for name in "qkv")
+    text = f"""({tensors}, bool[3, 3] keep) => (float16[1, 2, 3, 4] y)
+      <float16 zero = {{0}}, float16 fill = {{{bits}}}> {{ {body} }}"""
+    original = parse(text, 23)
+    result, fired = optimized(original)
+    assert ("fuse-attention" in fired) is fuses
+    assert_same_results(original, result, rtol=1e-2, atol=1e-2)
+
+
 SAME = ("2, 2, 3, 4",) * 3
 
 

@@ -35,7 +35,7 @@ def model(body, shape="N, 3, 4"):
         (f"{CENTRED} r = Pow(e, root) y = Mul(r, d)", "LayerNormalization"),
         (f"{CENTRED} r = Sqrt(e) i = Reciprocal(r) y = Mul(d, i)", "LayerNormalization"),
         (f"{LAYER} y = Abs(n)".replace("last", "both"), "LayerNormalization Abs"),
-        (f"{LAYER} g = Add(n, bias) y = Mul(g, gain)", "LayerNormalization Mul"),
+        (f"{LAYER} g = Add(n, bias) y = Mul(g, gain)", "LayerNormalization"),
         (f"{LAYER} g = Mul(n, gain) y = Mul(g, u)", "LayerNormalization Mul"),
         (f"{LAYER} g = Mul(n, by_channel) y = Add(g, by_channel)", "InstanceNormalization"),
         (f"{LAYER} y = Mul(style, n)", "Reshape InstanceNormalization"),
