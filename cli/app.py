@@ -12,8 +12,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from graphopt import __version__
 from graphopt.findings import Exit
+from graphopt.version import __version__
 
 COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
 

@@ -7,6 +7,8 @@ so that the command line starts without onnx and numpy.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphopt.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from graphopt.api import infer, optimize, what_if
     from graphopt.findings import Finding, GraphoptError
@@ -16,8 +18,6 @@ if TYPE_CHECKING:
     from graphopt.report.model import Report
     from graphopt.result import Result
     from graphopt.verify import VerifyOptions
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Finding",

@@ -6,6 +6,7 @@ from graphopt.inference import Inference
 from graphopt.ir import Array, DType, Graph, Node, Shape, Value
 from graphopt.ops import ContradictionError, Dims, Effect, Fact, Ints, Site, kernel, shape_rule
 from graphopt.pipeline import (
+    Instrument,
     Rewriter,
     RulePass,
     Stage,
@@ -28,6 +29,7 @@ __all__ = [
     "Fact",
     "Graph",
     "Inference",
+    "Instrument",
     "Ints",
     "Node",
     "Rewriter",

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from graphopt import __version__
 from graphopt.findings import Finding, GraphoptError
+from graphopt.version import __version__
 
 SCHEMA_VERSION = 1
 

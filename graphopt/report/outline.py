@@ -109,13 +109,9 @@ def verification(report: Report, everything: bool) -> Iterator[Block]:
         return
     yield Heading("Verification")
     same = sum(output.outcome == "same" for output in result.outputs)
-    inner = (
-        f", as do {counted(result.inner_tensors, 'inner tensor')}" if result.inner_tensors else ""
-    )
-    runs = f"in {counted(len(result.runs), 'run')}"
-    yield Line(
-        f"{result.outcome}: {same} of {counted(len(result.outputs), 'output')} agree {runs}{inner}"
-    )
+    inner = f" and {counted(result.inner_tensors, 'inner tensor')}" if result.inner_tensors else ""
+    outputs = f"{same} of {counted(len(result.outputs), 'output')}"
+    yield Line(f"{result.outcome}: {outputs}{inner} the same in {counted(len(result.runs), 'run')}")
     others = [output for output in result.outputs if everything or output.outcome != "same"]
     shown, rest = _cut(others, _SHOWN_ROWS, everything, "more output")
     rows = [
