@@ -28,3 +28,5 @@ from graphopt.passes import activations
 from graphopt.passes import normalizations
 from graphopt.passes import rotary
 from graphopt.passes import attention
+from graphopt.passes import transposes
+from graphopt.passes import regrouping

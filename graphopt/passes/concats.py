@@ -95,16 +95,12 @@ def take_from_part(node: Node, edit: Rewriter) -> Value | None:
     if concat is None or len(concat.inputs) > _MOST_PARTS:
         return None
     axis = _axis(concat, edit)
-    index = edit.array(node.inputs[1]) if node.key == "Gather" else None
+    is_element = node.key == "Gather" and edit.rank(node.inputs[1]) == 0
     offsets = _offsets(concat.inputs, axis, edit)
     if offsets is None:
         return None
-    if is_element := index is not None and index.ndim == 0:
-        start: Dim = int(index) + (offsets[-1] if index < 0 else 0)  # type: ignore[arg-type,operator]
-        window = _axis(node, edit), start, start + 1
-    elif (found := window_of(node, edit)) is not None:
-        window = found
-    else:
+    window = _element_window(node, edit) if is_element else window_of(node, edit)
+    if window is None:
         return None
     taken, start, end = window
     if taken != axis:
@@ -125,6 +121,15 @@ def take_from_part(node: Node, edit: Rewriter) -> Value | None:
                 return edit.add("Gather", part, np.array(first, np.int64), axis=axis)
             return sliced(part, {axis: Cut(first, last)}, edit)
     return None
+
+
+def _element_window(gather: Node, edit: Rewriter) -> tuple[int, Dim, Dim] | None:
+    axis, index = _axis(gather, edit), edit.scalar(gather.inputs[1])
+    length = _length(gather.inputs[0], axis, edit)
+    if index is None or length is None:
+        return None
+    start = index + length if index < 0 else index
+    return axis, start, start + 1
 
 
 @rewrite("Split")

@@ -93,8 +93,8 @@ def _of_array(array: Array) -> Progression | None:
     )
     if max(map(abs, (first, *steps))) >= 2**31:
         return None
-    grid = zip(np.indices(array.shape, sparse=True), steps, strict=True)
-    even = (array == first + sum(index * step for index, step in grid)).all()
+    grid: tuple[Array, ...] = np.indices(array.shape, sparse=True)
+    even = (array == first + sum(i * step for i, step in zip(grid, steps, strict=True))).all()
     return Progression(array.shape, first, steps) if even else None
 
 

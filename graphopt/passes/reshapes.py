@@ -151,3 +151,20 @@ def absorb_into_reduction(node: Node, edit: Rewriter) -> Value | None:
     if sorted(reduced) != sorted(named):
         return None
     return edit.copy(inner, inner.inputs, keepdims=int(keep)).output
+
+
+@rewrite(Reduction)
+def reduce_without_transpose(node: Node, edit: Rewriter) -> Value | None:
+    """Reduce(Transpose(x), keepdims=0) -> Reduce(x), where the axes that remain are in order"""
+    inner = node.inputs[0].produced_by("Transpose")
+    if inner is None or node.attributes.get("keepdims", 1):
+        return None
+    perm = permutation(inner, edit)
+    axes = None if perm is None else axes_of(node, len(perm), edit)
+    if perm is None or axes is None:
+        return None
+    remaining = [axis for place, axis in enumerate(perm) if place not in axes]
+    if remaining != sorted(remaining):
+        return None
+    reduced = sorted(perm[axis] for axis in axes)
+    return edit.add(node.op_type, inner.inputs[0], axes=reduced, keepdims=0)

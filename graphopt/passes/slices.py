@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Value
-from graphopt.ops.slicing import pad_amounts
 from graphopt.passes.quantized import in_quantized_group
 from graphopt.passes.windows import ENDLESS, Cut, cut_of, cuts_of, sliced
 from graphopt.pipeline import Rewriter, RulePass
@@ -146,7 +145,7 @@ def merge_pads(node: Node, edit: Rewriter) -> Value | None:
     return edit.copy(node, [inner.inputs[0], pads, *node.inputs[2:3]]).output
 
 
-def _constant_padding(node: Node, edit: Rewriter) -> tuple[list[Dim], str] | None:
+def _constant_padding(node: Node, edit: Rewriter) -> tuple[list[int], str] | None:
     """The pads for all axes, and the fill as text, which tells -0.0 from 0.0."""
     if node.attributes.get("mode", "constant") != "constant":
         return None
@@ -157,5 +156,7 @@ def _constant_padding(node: Node, edit: Rewriter) -> tuple[list[Dim], str] | Non
     fill = edit.setting(node, "value" if len(node.inputs) == 1 else "constant_value", (0,))
     if axes is None or not fill:
         return None
-    before, after = zip(*pad_amounts(rank, pads, axes), strict=True)
-    return [*before, *after], repr(fill[0]).removesuffix(".0")
+    amounts = [0] * 2 * rank
+    for index, axis in enumerate(axes):
+        amounts[axis % rank :: rank] = pads[index :: len(axes)]
+    return amounts, repr(fill[0]).removesuffix(".0")
