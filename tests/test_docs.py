@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
@@ -81,9 +82,9 @@ def test_the_ci_script_passes_and_then_names_a_regression(folder):
 
     model = onnx.load(SAMPLES / "transformer.onnx")
     assert gate(model) == (0, "") and (folder / "deploy.onnx").exists()
-    (table,) = [tensor for tensor in model.graph.initializer if "position" in tensor.name]
-    data = numpy_helper.to_array(table)
-    table.CopyFrom(numpy_helper.from_array(data.take(range(32), data.ndim - 2), table.name))
+    for table in model.graph.initializer:
+        if half := {"position_ids": np.s_[:, :32], "positions.weight": np.s_[:32]}.get(table.name):
+            table.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(table)[half], table.name))
     assert gate(model) == (1, blocks(page, "text")[0])
 
 
