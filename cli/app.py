@@ -15,6 +15,8 @@ import typer
 from graphopt.findings import Exit
 from graphopt.version import __version__
 
+from .help import SectionedCommand
+
 COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
 
 
@@ -23,6 +25,8 @@ def main() -> NoReturn:
     gc.disable()
     # Starting BLAS threads takes longer than the little arithmetic that a run does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A stream that the caller has closed is None.
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -55,7 +59,8 @@ def build_app(names: Sequence[str]) -> typer.Typer:
     app.callback()(_program)
     for name in names:
         module = name.replace("-", "_")
-        app.command(name)(getattr(import_module(f".{module}", __package__), module))
+        function = getattr(import_module(f".{module}", __package__), module)
+        app.command(name, cls=SectionedCommand)(function)
     return app
 
 

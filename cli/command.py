@@ -16,6 +16,7 @@ T = TypeVar("T")
 class _Group:
     def __init__(self, build: Callable[..., Any]) -> None:
         self.build = build
+        self.title = (build.__doc__ or "").removesuffix(".")  # Of its section in --help.
         self.parameters = inspect.signature(build).parameters
 
 
@@ -43,8 +44,11 @@ def command(function: Callable[..., Report]) -> Callable[..., int]:
         return output.run(work)
 
     merged = dict(own)
+    sections = dict.fromkeys(own, "Options")
     for group in (*groups.values(), common):
         merged.update(group.parameters)
+        sections.update(dict.fromkeys(group.parameters, group.title))
+    run.sections = sections  # type: ignore[attr-defined]
     parameters = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in merged.values()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -38,6 +38,8 @@ def model_options(
         ),
     ] = False,
 ) -> dict[str, Any]:
+    """Pins and operators."""
+
     def pins(
         name: str, given: list[str] | None, parse: Callable[[str], tuple[str, T]]
     ) -> dict[str, T]:
@@ -80,6 +82,7 @@ def gate_options(
         typer.Option(metavar="REPORT.json", help="Fail only on what is new or worse than there."),
     ] = None,
 ) -> Gates:
+    """Gates."""
     return Gates(
         require_static=require_static,
         fail_on=cast(list[FailOn], parsing.names(fail_on)),
@@ -108,6 +111,7 @@ def replica_options(
         list[str] | None, repeatable("OUTPUT=INPUT", "The caller feeds this output back in.")
     ] = None,
 ) -> "ReplicaOptions":
+    """Replicas."""
     from graphopt.replica import ReplicaOptions
 
     return ReplicaOptions(
@@ -131,9 +135,10 @@ def verify_options(
         float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance of verification.")
     ] = None,
     seed: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Seed of the generated inputs.")
+        int, typer.Option(metavar="N", min=0, help="Seed of the generated inputs. Default: 0")
     ] = 0,
 ) -> "VerifyOptions":
+    """Verification."""
     from graphopt.verify import VerifyOptions
 
     return VerifyOptions(input_data=input_data, rtol=rtol, atol=atol, seed=seed)

@@ -164,6 +164,7 @@ def output_options(
     ] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> Output:
+    """General."""
     output = Output(context.info_name or "", format, verbose - quiet)
     output.everything, output.debug = everything, debug
     output.files, output.plugins = report or (), plugin or ()

@@ -16,6 +16,7 @@ class Exit(enum.IntEnum):
     FILE = 3
     VERIFICATION = 4
     BUG = 70
+    INTERRUPTED = 130
 
 
 class Code(enum.StrEnum):
@@ -53,6 +54,7 @@ class Code(enum.StrEnum):
     # Passes
     OVERRIDABLE_INITIALIZERS = "overridable-initializers", "Inputs with defaults block folding."
     NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
+    UPGRADE_FAILED = "upgrade-failed", "With --opset: an operator can't be converted."
     UPGRADE_WOULD_FUSE = "upgrade-would-fuse", "A higher opset has operators for these patterns."
 
     # Replicas
@@ -85,7 +87,8 @@ class Code(enum.StrEnum):
 
     # The run itself
     USAGE = "usage", "An option is wrong, or a pin contradicts the model."
-    INTERNAL_ERROR = "internal-error", "A bug in graphopt."
+    INTERNAL_ERROR = "internal-error", "A bug in graphopt or in a plugin."
+    INTERRUPTED = "interrupted", "The run was stopped with Ctrl-C."
 
 
 class Finding(NamedTuple):
@@ -110,10 +113,12 @@ class GraphoptError(Exception):
     code = Code.INTERNAL_ERROR
 
     @staticmethod
-    def covering(error: Exception) -> GraphoptError:
+    def covering(error: BaseException) -> GraphoptError:
         """Any exception as one that can be reported."""
         if isinstance(error, GraphoptError):
             return error
+        if isinstance(error, KeyboardInterrupt):
+            return InterruptError("interrupted")
         if isinstance(error, MemoryError):
             return FileError("out of memory: the model is too large for this machine")
         return InternalError(repr(error))
@@ -123,7 +128,10 @@ class ModelError(GraphoptError):
     """The model has errors, so the work that was asked for can't be done."""
 
     exit_code = Exit.MODEL
-    code = Code.INVALID_NODE
+
+    def __init__(self, message: str, code: Code = Code.INVALID_NODE) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class UsageError(GraphoptError):
@@ -137,8 +145,11 @@ class UsageError(GraphoptError):
         """The error for a name that doesn't exist, with the nearest one that does."""
         import difflib
 
-        nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
-        suggestion = f"; did you mean '{nearest[0]}'?" if nearest else ""
+        names = {str(each).lower(): each for each in known}
+        nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+        suggestion = f"; did you mean '{names[nearest[0]]}'?" if nearest else ""
+        if not nearest and 0 < len(names) <= 8:
+            suggestion = f"; choose from {', '.join(names.values())}"
         return cls(f"unknown {kind} '{name}'{suggestion}")
 
 
@@ -154,6 +165,13 @@ class VerificationError(GraphoptError):
 
     exit_code = Exit.VERIFICATION
     code = Code.VERIFICATION_FAILED
+
+
+class InterruptError(GraphoptError):
+    """The user pressed Ctrl-C."""
+
+    exit_code = Exit.INTERRUPTED
+    code = Code.INTERRUPTED
 
 
 class InternalError(GraphoptError):

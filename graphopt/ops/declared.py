@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, get_args
@@ -15,7 +14,7 @@ from graphopt.ops.communication import MAX_REPLICAS, Collective, Kind
 from graphopt.ops.declared_outputs import Output, Signature, shape_rule_for
 from graphopt.ops.rules import Rule
 from graphopt.ops.table import OPERATORS, Effect, Operator
-from graphopt.text_files import read_text
+from graphopt.text_files import read_toml
 
 T = TypeVar("T")
 
@@ -51,11 +50,8 @@ def declared_operators(paths: Iterable[str | os.PathLike[str]]) -> Iterator[None
 
 
 def read_operators(path: str | os.PathLike[str]) -> dict[str, Operator]:
+    document = read_toml(path)
     with _within(str(path)):
-        try:
-            document = tomllib.loads(read_text(path))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise UsageError(f"not valid TOML: {error}") from None
         if (version := _get(document, "version", int, VERSION)) != VERSION:
             raise UsageError(f"its version is {version}, but this graphopt reads {VERSION}")
         _check_keys(document, _FILE_KEYS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import helper
 
-from graphopt.findings import ModelError, UsageError
+from graphopt.findings import Code, ModelError, UsageError
 from graphopt.inference import Inference
 from graphopt.ir import Function, Graph, Model, Node, Reference, Value
 from graphopt.ops import Fact
@@ -37,7 +37,8 @@ def upgrade_opset(model: Model, version: int) -> None:
     if version == model.opset:
         return
     if model.source.training_info:
-        raise ModelError(f"the model's training graphs can't be converted to opset {version}")
+        message = f"the model's training graphs can't be converted to opset {version}"
+        raise ModelError(message, Code.UPGRADE_FAILED)
     # What an adapter needs to know of a node in a function may differ from call to call.
     if any(_depends_on_call(n, version) for f in model.functions for n in f.body.walk()):
         _inline_functions(model)
@@ -50,7 +51,8 @@ def upgrade_opset(model: Model, version: int) -> None:
             _name_new_values(function)
     if problems:
         reasons = "; ".join(problems.values())
-        raise ModelError(f"the model can't be converted to opset {version}: {reasons}")
+        message = f"the model can't be converted to opset {version}: {reasons}"
+        raise ModelError(message, Code.UPGRADE_FAILED)
     model.opsets[""] = version
     needed = helper.find_min_ir_version_for([helper.make_opsetid("", max(version, 9))])
     model.ir_version = max(model.ir_version, needed)

@@ -23,7 +23,7 @@ def protect_differences(models: Sequence[Model], options: ReplicaOptions) -> Non
         pairing.add([model.graph for model in models])
     except MismatchError as error:
         details = "".join(f"; {line}" for line in error.finding.details)
-        raise ModelError(f"{error}{details}") from None
+        raise ModelError(f"{error}{details}", error.finding.code) from None
     for node, twins in pairing.nodes.items():
         if pairing.by_attributes(node) != ONE_BLOCK:
             for twin in twins:
