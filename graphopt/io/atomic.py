@@ -23,12 +23,10 @@ from pathlib import Path
 
 from graphopt.findings import FileError
 from graphopt.io.files import SourceFile, entry_of
+from graphopt.io.streaming import stream
 from graphopt.io.tensors import FileTensor, Region
 from graphopt.io.wire import Payload, Pieces
 from graphopt.ir import DType
-from graphopt.ir.tensor import CHUNK_BYTES
-
-_SENT_BYTES = 1 << 16  # Less isn't worth flushing the buffer for.
 
 
 def check_output(path: str | os.PathLike[str]) -> None:
@@ -84,24 +82,12 @@ class Replacement:
     def stage(self, pieces: Pieces, like: Path) -> Path:
         """Write a scratch file with the permissions of the file that it is to replace."""
         path = self.scratch()
-        with path.open("xb", buffering=CHUNK_BYTES) as file:
+        with path.open("xb", buffering=0) as file:
             with suppress(OSError):
                 if stat.S_ISREG(mode := like.lstat().st_mode):
                     path.chmod(stat.S_IMODE(mode))
-            for piece in pieces:
-                if isinstance(piece, bytes):
-                    file.write(piece)
-                elif isinstance(piece.tensor, FileTensor):
-                    source, offset, length = piece.tensor.region[:3]
-                    sent = 0
-                    if length >= _SENT_BYTES:
-                        file.flush()
-                        sent = source.send(offset, length, file.fileno())
-                    file.writelines(source.chunks(offset + sent, length - sent))
-                elif sum(map(file.write, piece.tensor.chunks())) != len(piece):
-                    raise AssertionError(f"the data of {piece.tensor!r} has another size")
+            stream(pieces, file)
             if self.durable:
-                file.flush()
                 os.fsync(file.fileno())
         return path
 

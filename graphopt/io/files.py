@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
@@ -77,22 +77,6 @@ class SourceFile:
         end = offset + length
         for start in range(offset, end, CHUNK_BYTES):
             yield self.read(start, min(CHUNK_BYTES, end - start))
-
-    def send(self, offset: int, length: int, target: int) -> int:
-        """Have the kernel copy to a descriptor. Returns how far it got, which may be 0."""
-        sent = 0
-        with self._opened() as file:
-            source = file.fileno()
-            copiers: tuple[Callable[[int, int], int], ...] = (
-                lambda start, count: os.copy_file_range(source, target, count, start),
-                lambda start, count: os.sendfile(target, source, start, count),
-            )
-            # Each may be unsupported here. A real fault recurs when the caller writes the rest.
-            for copy in copiers:
-                with suppress(OSError, AttributeError):
-                    while sent < length and (count := copy(offset + sent, length - sent)):
-                        sent += count
-        return sent
 
     def require_unchanged(self) -> None:
         """Raise `FileError` if the path now leads to other content. The file may have gone."""

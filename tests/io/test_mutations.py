@@ -14,7 +14,7 @@ def test_mutated_files_are_taken_as_protobuf_takes_them(tmp_path):
 def test_an_empty_list_does_not_pass_for_a_missing_tensor():
     text = "g (int64[1] n) => (float[N] y) { y = ConstantOfShape<value: floats = []>(n) }"
     (finding,) = graphopt.infer(parse(text)).report.findings
-    assert "'value' must be of type tensor" in finding.message
+    assert "must be a tensor" in finding.message
 
 
 def test_a_pass_that_trips_over_a_mistyped_attribute_blames_the_model():

@@ -1,11 +1,13 @@
 import errno
 import itertools
 import os
+import random
 import resource
 import shutil
 import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from io import FileIO
 from pathlib import Path
 
 import onnx
@@ -14,6 +16,8 @@ import pytest
 from graphopt.findings import FileError
 from graphopt.io import check_output, read_model, to_proto, write_model
 from graphopt.io.atomic import Replacement
+from graphopt.io.streaming import stream
+from graphopt.ir.tensor import CHUNK_BYTES
 from tests.io.models import WIDTH, listing, save, save_external, value, weighted, weights_of
 
 PAIR = ["out.onnx", "out.onnx.data"]
@@ -182,14 +186,18 @@ def test_a_source_that_changes_is_detected(tmp_path, name, change):
             value(model, "w1").initializer.numpy()
 
 
-def test_the_kernel_need_not_be_able_to_copy(tmp_path, monkeypatch):
-    def unsupported(*arguments):
-        raise OSError(errno.EXDEV, "Invalid cross-device link")
+@pytest.mark.parametrize("most", [1, 4095, 1 << 30])
+def test_a_write_that_the_system_cuts_short_is_continued(tmp_path, most):
+    class Short(FileIO):
+        def write(self, data):
+            return super().write(data[: max(most, len(data) // 2)])
 
-    monkeypatch.setattr(os, "copy_file_range", unsupported, raising=False)
-    monkeypatch.setattr(os, "sendfile", unsupported, raising=False)
-    write_model(read_model(save(OLD, tmp_path / "in.onnx")), tmp_path / "out.onnx")
-    assert loaded(tmp_path / "out.onnx") == weights_of(OLD)
+    # Pieces that end before, on and after the buffer's end.
+    sizes = [3, CHUNK_BYTES - 3, 0, CHUNK_BYTES - 1, 2 * CHUNK_BYTES + 5]
+    pieces = [random.Random(size).randbytes(size) for size in sizes]
+    with Short(tmp_path / "out", "x") as file:
+        stream(pieces, file)
+    assert (tmp_path / "out").read_bytes() == b"".join(pieces)
 
 
 def test_an_output_keeps_the_permissions_of_the_file_it_replaces(tmp_path):
