@@ -54,7 +54,7 @@ class ReshapedTensor(View):
 
 
 class MappedTensor(View):
-    """`function(rows, first)` gives the new elements for some rows of `width` elements each."""
+    """`function(rows, first)` maps each element by itself, in rows of `width` elements."""
 
     __slots__ = ("function", "width")
 
@@ -72,7 +72,8 @@ class MappedTensor(View):
 
     def _elements(self, start: int, stop: int) -> Array:
         first, skipped = divmod(start, self.width)
-        rows = _run_of(self.source, start - skipped, stop + -stop % self.width)
+        # The rest of the rows isn't read, since a transposed source reads element by element.
+        rows = np.pad(_run_of(self.source, start, stop), (skipped, -stop % self.width))
         return self._map(rows.reshape(-1, self.width), first).ravel()[skipped:][: stop - start]
 
     def _load(self) -> Array:
