@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-browser lint bench fuzz-files
+.PHONY: setup demo test test-browser lint bench fuzz fuzz-files
 
 setup: $(READY)
 
@@ -30,6 +30,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzzing 20000
 
 fuzz-files: $(READY)
 	$(BIN)/python -m tests.io.fuzzing 100000

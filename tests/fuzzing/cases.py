@@ -1,0 +1,81 @@
+"""A model, its inputs and the optimizer's options, from a seed."""
+
+from typing import NamedTuple
+
+import onnx
+from onnx import helper
+
+import graphopt.passes  # noqa: F401
+from graphopt.pipeline import schedule
+from tests.fuzzing import algebra, control, fused, layers, layout  # noqa: F401
+from tests.fuzzing.builder import BOOL, F16, F32, F64, I32, I64, U8, Builder, code
+from tests.fuzzing.growing import grow, is_handy
+from tests.fuzzing.sizes import is_fixed
+
+
+class Case(NamedTuple):
+    model: onnx.ModelProto
+    feeds: dict  # By trial.
+    tensors: dict  # What the generator knows of each, by name.
+    options: dict
+
+
+def generate(seed):
+    b = Builder(seed)
+    x = _fresh(b)
+    for _ in range(b.randint(2, 5)):
+        if b.chance(0.15) or not is_handy(x):
+            b.keep(x)
+            x = b.choice([y for y in b.root.tensors if is_handy(y)])
+        x = grow(b, x)
+    b.keep(x)
+    leak_rate = b.one_of(0, 0, 0, 0.05, 0.2)
+    for inner in b.root.tensors:
+        if b.chance(leak_rate):
+            b.keep(inner)
+    feeds = {trial: feed for trial, feed in enumerate(b.feeds) if trial not in b.dropped}
+    options = _options(b)
+    for name, size in options.get("dims", {}).items():
+        feeds = {trial: feed for trial, feed in feeds.items() if b.symbols[name][trial] == size}
+    return Case(_model(b), feeds, b.tensors, options)
+
+
+def registered_names():
+    """Every default pass that isn't made of rules, and every rule."""
+    passes = [entry for step in schedule() for entry in step if entry.changes_structure]
+    return [each.name for entry in passes for each in entry.rules or [entry]]
+
+
+def _fresh(b):
+    shape = [b.dim() for _ in range(b.one_of(0, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4))]
+    return b.input(shape, b.one_of(*[F32] * 14, F16, F16, F64, I64, I64, I32, U8, BOOL))
+
+
+def described(tensor):
+    return helper.make_tensor_value_info(tensor.name, code(tensor.dtype), [None] * tensor.rank)
+
+
+def _model(b):
+    outputs = [described(tensor) for tensor in b.outputs]
+    graph = helper.make_graph(b.root.nodes, "g", b.inputs, outputs, b.root.initializers)
+    opsets = [helper.make_opsetid("", b.opset)] + [helper.make_opsetid("local", 1)] * bool(
+        b.functions
+    )
+    return helper.make_model(graph, opset_imports=opsets, functions=b.functions, ir_version=10)
+
+
+def _options(b):
+    options = {}
+    if b.chance(0.3):
+        options["opset"] = b.one_of(b.randint(b.opset, 24), 23, 23, 24)
+    names = [entry.name for step in schedule() for entry in step]
+    if b.chance(0.1):  # No pass may be right only because another came first.
+        options["skip"] = b.sample([name for name in names if not name.startswith("note-")], 4)
+    elif options.get("opset") == 24:
+        options["passes"] = [*names, "fuse-swish"]
+    declared = {dim.dim_param for x in b.inputs for dim in x.type.tensor_type.shape.dim}
+    named = [name for name, dim in b.symbols.items() if name in declared and not is_fixed(dim)]
+    if named and b.chance(0.08):
+        trial = b.randrange(4)
+        options["dims"] = {name: b.symbols[name][trial] for name in named if b.chance(0.8)}
+    return options
