@@ -7,14 +7,15 @@ table named after a command, for that one.
 from __future__ import annotations
 
 import json
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from graphopt.findings import FileError, UsageError
+from graphopt.findings import UsageError
 
 _PATHS = ("ops", "plugin", "baseline", "report", "input-data", "output")
 _SEPARATORS = {"dim": "=", "shape": ":", "value": "=", "sweep": "=", "state": "="}
@@ -32,13 +33,39 @@ def apply_config(context: typer.Context, named: Path | None) -> Path | None:
     own = _settings_of(context.command)
     _check_keys(table, path)
     defaults = {}
-    for key, value in (table | table.get(context.info_name or "", {})).items():
+    for key, value in _for_command(table, context.info_name or "").items():
         if key == "plugin" and named is None:
             print(f"warning: not loading the plugins in {path} without --config", file=sys.stderr)
-        elif key in own and not _is_command_table(key, value):
+        elif key in own:
             defaults[own[key].name] = _as_given(key, value, own[key], path)
     context.default_map = defaults
+    if defaults:
+        context.meta[__name__] = path
     return named
+
+
+def config_of(context: typer.Context) -> Path | None:
+    """The file that gave the command some of its options."""
+    return context.meta.get(__name__)
+
+
+def _for_command(table: Mapping[str, Any], command: str) -> dict[str, Any]:
+    """A command's table wins over the top level, and tables of pins name by name."""
+    settings = {key: value for key, value in table.items() if not _is_command_table(key, value)}
+    own = table.get(command)
+    for key, value in own.items() if isinstance(own, dict) else ():
+        both = isinstance(value, dict) and isinstance(settings.get(key), dict)
+        settings[key] = dict(_flat(settings[key])) | dict(_flat(value)) if both else value
+    return settings
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads a name with dots in it, such as past.0.key, as tables within tables."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _nearest() -> Path | None:
@@ -53,19 +80,16 @@ def _nearest() -> Path | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    import tomllib
+    from graphopt.text_files import read_toml
 
-    from graphopt.text_files import read_text
-
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
-    if path.name == "pyproject.toml" or "tool" in document:
-        tools = document.get("tool")
-        document = tools.get("graphopt", {}) if isinstance(tools, dict) else {}
+    document = read_toml(path)
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "graphopt" in tools:
+        document = tools["graphopt"]
+    elif path.name == "pyproject.toml":
+        document = {}
     if not isinstance(document, dict):
-        raise FileError(f"{path}: tool.graphopt must be a table")
+        raise UsageError(f"{path}: tool.graphopt must be a table")
     return _dashed(document)
 
 
@@ -111,8 +135,10 @@ def _settings_of(command: Any) -> dict[str, Any]:
 def _as_given(key: str, value: Any, option: Any, path: Path) -> Any:
     """A setting in the form that its flag would take."""
     if isinstance(value, dict):
+        if key not in _SEPARATORS:
+            raise UsageError(f"{path}: '{key}' can't be a table")
         pairs = (
-            (k, v if isinstance(v, str) else json.dumps(v, default=str)) for k, v in value.items()
+            (k, v if isinstance(v, str) else json.dumps(v, default=str)) for k, v in _flat(value)
         )
         value = [f"{name}{_SEPARATORS[key]}{text}" for name, text in pairs]
     items = value if isinstance(value, list) else [value]
@@ -122,12 +148,16 @@ def _as_given(key: str, value: Any, option: Any, path: Path) -> Any:
         raise UsageError(f"{path}: '{key}' takes one value, not a list")
     if option.is_flag:
         return value
-    texts = [str(path.parent / str(item)) if key in _PATHS else str(item) for item in items]
+    texts = [_located(str(item), path.parent) if key in _PATHS else str(item) for item in items]
     if key == "value":
         texts = [_beside(text, path.parent) for text in texts]
     return texts if option.multiple else texts[0]
 
 
+def _located(path: str, folder: Path) -> str:
+    return os.path.join(folder, os.path.expanduser(path))  # noqa: PTH111, PTH118  Keeps a last "/".
+
+
 def _beside(pin: str, folder: Path) -> str:
     name, _, source = pin.rpartition("=")
-    return f"{name}={folder / source}" if source.lower().endswith(".npy") else pin
+    return f"{name}={_located(source, folder)}" if source.lower().endswith(".npy") else pin

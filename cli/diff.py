@@ -13,15 +13,16 @@ from .output import Output
 @command
 def diff(
     output: Output,
-    first: Annotated[Path, typer.Argument(metavar="A")],
-    second: Annotated[Path, typer.Argument(metavar="B")],
+    first: Annotated[Path, typer.Argument(metavar="A", help="A model.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The model to compare it with.")],
     knowledge: dict[str, Any] = options(model_options),
 ) -> Report:
-    """Show how two models differ in interface, opsets, operators, size and shapes.
+    """Compare two models' interfaces, operators and shapes.
 
     \b
-    Example:
+    Examples:
       graphopt diff model.onnx model.opt.onnx
+      graphopt diff model.onnx static.onnx --dim batch=1
     """
     from graphopt.commands.comparing import diff_files
 

@@ -13,8 +13,10 @@ from .output import Output
 @command
 def explain(
     output: Output,
-    model: Annotated[Path, typer.Argument(metavar="MODEL")],
-    variable: Annotated[str, typer.Argument(metavar="VARIABLE", help="A variable, or a symbol.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model, or its first rank.")],
+    variable: Annotated[
+        str, typer.Argument(metavar="VARIABLE", help="A variable, a node or a symbol.")
+    ],
     rank: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="A further rank of the same sharded model. Repeatable."),
@@ -22,7 +24,9 @@ def explain(
     knowledge: dict[str, Any] = options(model_options),
     replicas: Any = options(replica_options),
 ) -> Report:
-    """Say why a variable has its shape, is unknown, failed, or may differ between replicas.
+    """Say why a variable has its shape, or has none.
+
+    With several ranks or a replica option, also why it may differ between replicas.
 
     \b
     Examples:

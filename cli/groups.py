@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import typer
 
+from graphopt.findings import UsageError
 from graphopt.gates import FailOn, Gates
 
 from . import parsing
@@ -44,10 +45,11 @@ def model_options(
         name: str, given: list[str] | None, parse: Callable[[str], tuple[str, T]]
     ) -> dict[str, T]:
         """Flags replace the configuration's pins name by name."""
-        configured = (context.default_map or {}).get(name)
-        return parsing.assignments(f"--{name}", configured, parse) | parsing.assignments(
-            f"--{name}", given, parse
-        )
+        found: dict[str, T] = {}
+        for texts in ((context.default_map or {}).get(name), given):
+            each = texts if name == "value" else parsing.separated(texts)
+            found |= parsing.assignments(f"--{name}", each, parse)
+        return found
 
     return {
         "dims": pins("dim", dim, parsing.dim),
@@ -87,7 +89,7 @@ def gate_options(
         require_static=require_static,
         fail_on=cast(list[FailOn], parsing.names(fail_on)),
         max_nodes=max_nodes,
-        max_size=None if max_size is None else parsing.byte_count(max_size),
+        max_size=max_size,
         forbid_ops=parsing.names(forbid_op),
         ignore=parsing.names(ignore),
         baseline=baseline,
@@ -116,14 +118,15 @@ def replica_options(
 
     return ReplicaOptions(
         replicas=replicas,
-        equal=tuple(equal or ()),
-        differs=tuple(differs or ()),
-        expect_equal=tuple(expect_equal or ()),
-        state=tuple(parsing.assignments("--state", state, parsing.state).items()),
+        equal=tuple(parsing.names(equal)),
+        differs=tuple(parsing.names(differs)),
+        expect_equal=tuple(parsing.names(expect_equal)),
+        state=tuple(parsing.assignments("--state", parsing.names(state), parsing.state).items()),
     )
 
 
 def verify_options(
+    context: typer.Context,
     input_data: Annotated[
         Path | None,
         typer.Option(metavar="FILE.npz", help="Verify on these inputs, not on generated ones."),
@@ -141,4 +144,7 @@ def verify_options(
     """Verification."""
     from graphopt.verify import VerifyOptions
 
+    for name in () if context.params.get("verify", True) else VerifyOptions._fields:
+        if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE":
+            raise UsageError(f"--{name.replace('_', '-')} does nothing without --verify")
     return VerifyOptions(input_data=input_data, rtol=rtol, atol=atol, seed=seed)

@@ -19,7 +19,7 @@ def infer(
         list[Path], typer.Argument(metavar="MODEL", help="Models, or folders of them.")
     ],
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--output",
             "-o",
@@ -39,7 +39,7 @@ def infer(
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),
 ) -> Report:
-    """Report every variable's shape, what is broken, and why a shape is unknown.
+    """Report every shape, what is broken, and what is unknown.
 
     \b
     Examples:
@@ -50,5 +50,5 @@ def infer(
     """
     from graphopt.commands.inferring import infer_files
 
-    axes = parsing.assignments("--sweep", sweep, parsing.sweep)
+    axes = parsing.assignments("--sweep", parsing.separated(sweep), parsing.sweep)
     return infer_files(models, out, jobs, output.progress, sweep=axes, gates=gates, **knowledge)

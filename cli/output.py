@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TextIO
 
 import typer
 
@@ -14,12 +14,26 @@ from graphopt.findings import FileError, GraphoptError, InternalError, UsageErro
 from graphopt.report import terminal
 from graphopt.report.formats import format_of, render
 from graphopt.report.model import Report
-from graphopt.report.outline import outline, problems
+from graphopt.report.outline import failures, outline
 from graphopt.report.wording import printable
 
-from .config import apply_config
+from .config import apply_config, config_of
+from .paths import check_paths, models_in
 
 _MACHINE_FORMATS = ("json", "junit", "markdown")
+
+
+def log(text: str) -> None:
+    """A line on standard error. That nobody reads it any more is no reason to stop the work."""
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would try a failed write again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class Output:
@@ -31,7 +45,8 @@ class Output:
         self.debug = False
         self.files: Sequence[Path] = ()
         self.plugins: Sequence[Path] = ()
-        self.models: Sequence[Path] = ()
+        self.parameters: Mapping[str, Any] = {}
+        self.config: Path | None = None
         self.progress: Callable[[str], object] = lambda text: None
 
     @property
@@ -43,45 +58,40 @@ class Output:
         """Whatever happens, the outcome is a report in the chosen formats, and an exit code."""
         files: Sequence[Path] = ()
         try:
-            files = self._checked_files()
-            if self.plugins:
-                from graphopt.extensions import load_plugins
+            check_paths(self.parameters)
+            files = self.files
+            # What a plugin prints must not end up in the report.
+            with self._showing_progress(), redirect_stdout(sys.stderr):
+                if self.plugins:
+                    from graphopt.extensions import load_plugins
 
-                load_plugins(self.plugins)
-            with self._showing_progress():
+                    load_plugins(self.plugins)
                 report = work()
             self._save(report, files)
-        except Exception as error:
+        except KeyboardInterrupt as interrupt:
+            return self.fail(interrupt)
+        except (Exception, SystemExit) as error:
             return self.fail(error, files)
         return self._print(report)
 
-    def fail(self, error: Exception, files: Sequence[Path] = ()) -> int:
+    def fail(self, error: BaseException, files: Sequence[Path] = ()) -> int:
         if self.debug:
             import traceback
 
-            traceback.print_exception(error)
+            for line in "".join(traceback.format_exception(error)).splitlines():
+                log(line)
         known = GraphoptError.covering(error)
-        message = f"error: {printable(str(known))}"
+        log(f"error: {known}")
         if isinstance(known, InternalError) and not self.debug:
-            message += "\nThis is a bug in graphopt or in a plugin. --debug shows the traceback."
-        print(message, file=sys.stderr)
-        report = Report.of_error(self.command, str(self.models[0]) if self.models else None, known)
+            log("This is a bug in graphopt or in a plugin. --debug shows the traceback.")
+        if isinstance(known, UsageError) and self.config is not None:
+            log(f"note: options were also read from {self.config}")
+        report = Report.of_error(self.command, next(iter(models_in(self.parameters)), None), known)
         try:
             self._save(report, files)
         except FileError as second:
-            print(f"error: {printable(str(second))}", file=sys.stderr)
+            log(f"error: {second}")
         return report.exit_code if self.format == "text" else self._print(report)
-
-    def _checked_files(self) -> Sequence[Path]:
-        if self.files:
-            from graphopt.io import check_output
-
-        for path in self.files:
-            format_of(path)
-            if any(os.path.realpath(path) == os.path.realpath(model) for model in self.models):
-                raise UsageError(f"the report would overwrite the model {path}")
-            check_output(path)
-        return self.files
 
     def _save(self, report: Report, files: Sequence[Path]) -> None:
         for path in files:
@@ -98,29 +108,29 @@ class Output:
                 terminal.show(
                     outline(report, everything=self.everything, verbose=verbose), sys.stdout
                 )
-            elif report.exit_code:
-                for each in (report, *(report.reports or ())):
-                    terminal.show(list(problems(each, self.everything)), sys.stdout)
+            else:
+                terminal.show(list(failures(report, self.everything)), sys.stdout)
             sys.stdout.flush()
         except OSError as error:
-            # Python would try the write again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard(sys.stdout)
             if not isinstance(error, BrokenPipeError):  # `| head` has seen enough.
-                print(f"error: can't write the report: {error.strerror}", file=sys.stderr)
+                log(f"error: can't write the report: {error.strerror}")
                 return FileError.exit_code
         return report.exit_code
 
     @contextmanager
     def _showing_progress(self) -> Iterator[None]:
         if self.verbosity > 0:
-            self.progress = lambda text: print(printable(text), file=sys.stderr)
+            self.progress = log
+            if self.config is not None:
+                log(f"reading options from {self.config}")
         if self.verbosity or not sys.stderr.isatty():
             yield
             return
         from rich.console import Console
         from rich.text import Text
 
-        with Console(stderr=True).status("starting", spinner="line") as status:
+        with Console(stderr=True).status("working", spinner="line") as status:
             self.progress = lambda text: status.update(Text(printable(text)))
             yield
 
@@ -129,7 +139,7 @@ def output_options(
     context: typer.Context,
     format: Annotated[
         Literal["text", "json", "markdown", "junit"],
-        typer.Option("--format", help="What goes to standard output."),
+        typer.Option("--format", metavar="FORMAT", help="Print text, json, markdown or junit."),
     ] = "text",
     report: Annotated[
         list[Path] | None,
@@ -168,24 +178,22 @@ def output_options(
     output = Output(context.info_name or "", format, verbose - quiet)
     output.everything, output.debug = everything, debug
     output.files, output.plugins = report or (), plugin or ()
-    named = (context.params.get(name) for name in ("models", "model", "first", "second", "out"))
-    output.models = [
-        Path(path)
-        for each in named
-        if each
-        for path in (each if isinstance(each, tuple | list) else [each])
-    ]
+    output.parameters, output.config = context.params, config_of(context)
     return output
 
 
 def report_unparsed(command: str | None, arguments: Sequence[str], error: Exception) -> int:
     """Report a command line that couldn't be parsed, in the format that it seems to ask for."""
+    context = getattr(error, "ctx", None)
+    asked = [(getattr(context, "default_map", None) or {}).get("format")]
     words = [part for argument in arguments for part in argument.split("=", 1)]
-    asked = [value for flag, value in pairwise(words) if flag == "--format"]
-    format = asked[-1] if asked and asked[-1] in _MACHINE_FORMATS else "text"
-    if isinstance(error, typer.TyperException):
+    asked += [value for flag, value in pairwise(words) if flag == "--format"]
+    if command is None and arguments and arguments[0].lower().endswith(".onnx"):
+        error = UsageError(f"a command comes first: graphopt run-passes {arguments[0]} -o OUT.onnx")
+    elif isinstance(error, typer.TyperException):
         message = getattr(error, "format_message", error.__str__)()
         error = UsageError(f"{message} (see graphopt {f'{command} ' if command else ''}--help)")
-    output = Output(command or "", format)
+    output = Output(command or "", str(asked[-1]) if asked[-1] in _MACHINE_FORMATS else "text")
+    output.config = None if context is None else config_of(context)
     output.debug = "--debug" in arguments
     return output.fail(error)

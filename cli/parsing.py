@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from typing import Any, TypeVar
 
 from graphopt.findings import FileError, UsageError
@@ -13,12 +12,22 @@ from graphopt.findings import FileError, UsageError
 T = TypeVar("T")
 
 _MAX_SIZE = 2**63 - 1
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_BETWEEN_PINS = re.compile(r"(?<=[\d?\])])[, ]+(?=[^\W\d]|/)")  # After a size, and before a name.
 
 
 def names(values: Iterable[str] | None) -> list[str]:
-    """From a repeated option whose values may be comma-separated lists."""
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+    """From a repeated option whose values may be lists. A comma within brackets is a name's."""
+    parts = (part for value in values or () for part in re.split(r",(?![^\[]*\])", value))
+    return [part.strip() for part in parts if part.strip()]
+
+
+def separated(values: Iterable[str] | None) -> list[str]:
+    """One pin an item, from values such as `batch=1,sequence=8` and `ids:1x8 mask:1x8`."""
+    pins: list[str] = []
+    for text in values or ():
+        parts = _BETWEEN_PINS.split(text)
+        pins += parts if all(re.search(r".[:=\[]", part) for part in parts) else [text]
+    return pins
 
 
 def assignments(
@@ -49,8 +58,12 @@ def sweep(text: str) -> tuple[str, list[int]]:
 
 def shape(text: str) -> tuple[str, list[int | None]]:
     """In `input:0:1,3,224,224` the name ends at the last colon. `?` or -1 leaves a dim alone."""
+    text = re.sub(r"(?<![:= ]) *(?=\[[^\[:=]*\]$)", ":", text)  # As in a report: input[1, 3].
     name, sizes = _split(text, "write it as input:1,3,224,224")
-    return name, [None if part in ("?", "-1", "None") else _size(part) for part in _parts(sizes)]
+    try:
+        return name, [None if p in ("?", "-1", "None") else _size(p) for p in _parts(sizes)]
+    except ValueError as error:
+        raise ValueError(f"{error}, and ? leaves a dim alone") from None
 
 
 def value(text: str) -> tuple[str, Any]:
@@ -61,11 +74,11 @@ def value(text: str) -> tuple[str, Any]:
         return name, _load_array(source)
     try:
         return name, json.loads({"True": "true", "False": "false"}.get(source, source))
-    except json.JSONDecodeError:
+    except (ValueError, RecursionError):
         pass
     try:
         return name, json.loads(f"[{source}]")
-    except json.JSONDecodeError:
+    except (ValueError, RecursionError):
         raise ValueError("the value is neither JSON nor a .npy file") from None
 
 
@@ -76,16 +89,6 @@ def state(text: str) -> tuple[str, str]:
     return output, input_
 
 
-def byte_count(text: str) -> int:
-    """10MB is 10,000,000 bytes, and 10MiB is 10 * 2**20."""
-    match = re.fullmatch(
-        r"(\d+(?:\.\d*)?|\.\d+) ?([kmgt]?)(i?)b?", text.strip().lower().replace("_", "")
-    )
-    if match is None or (match[3] and not match[2]):
-        raise UsageError(f"can't read the size '{text}': write it as 10MB, 1.5GiB or 4096")
-    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
-
-
 def _split(text: str, cure: str) -> tuple[str, str]:
     match = re.fullmatch(r"(.+)[:=]([^:=]*)", text, re.DOTALL)
     if match is None:
@@ -94,7 +97,7 @@ def _split(text: str, cure: str) -> tuple[str, str]:
 
 
 def _parts(text: str) -> list[str]:
-    inner = text.strip("[]() ").removesuffix(",")
+    inner = text.replace('"', "").strip("[]() ").removesuffix(",")
     return re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", inner) if inner else []
 
 

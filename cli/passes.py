@@ -6,7 +6,7 @@ from .output import Output
 
 @command
 def passes(output: Output) -> Report:
-    """List the registered passes, and what each needs and provides.
+    """List the passes, and what each needs and provides.
 
     \b
     Examples:

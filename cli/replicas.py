@@ -22,7 +22,7 @@ def replicas(
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),
 ) -> Report:
-    """Find which tensors are certain to be the same on all devices, and what breaks that.
+    """Find the tensors that are the same on all devices.
 
     \b
     Examples:

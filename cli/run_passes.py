@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -6,12 +5,11 @@ import typer
 
 from graphopt.gates import Gates
 from graphopt.report.model import Report
-from graphopt.report.wording import printable
 
 from . import parsing
 from .command import command, options
 from .groups import gate_options, model_options, repeatable, replica_options, verify_options
-from .output import Output
+from .output import Output, log
 
 
 @command
@@ -22,7 +20,7 @@ def run_passes(
         typer.Argument(metavar="MODEL", help="A model, or the ranks of a sharded one."),
     ],
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--output",
             "-o",
@@ -86,14 +84,8 @@ def run_passes(
       graphopt run-passes model.onnx --opset 23
       graphopt run-passes rank0.onnx rank1.onnx -o optimized/ --equal x
     """
-    from graphopt.commands.optimizing import optimize_files
-    from graphopt.pipeline import CheckEach, Instrument, PrintAfter
+    from graphopt.commands.optimizing import debugging_instruments, optimize_files
 
-    def log(text: str) -> None:
-        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
-
-    instruments: list[Instrument] = [CheckEach()] if check_each else []
-    instruments += [PrintAfter(parsing.names(print_after), log)] if print_after else []
     return optimize_files(
         models,
         out,
@@ -108,7 +100,7 @@ def run_passes(
         replicas=replicas,
         gates=gates,
         time_passes=time_passes or output.shows_times,
-        instruments=instruments,
+        instruments=debugging_instruments(check_each, parsing.names(print_after), log),
         progress=output.progress,
         **knowledge,
     )

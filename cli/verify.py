@@ -13,8 +13,10 @@ from .output import Output
 @command
 def verify(
     output: Output,
-    first: Annotated[Path, typer.Argument(metavar="ORIGINAL")],
-    second: Annotated[Path, typer.Argument(metavar="CANDIDATE")],
+    first: Annotated[
+        Path, typer.Argument(metavar="ORIGINAL", help="The model that is taken to be right.")
+    ],
+    second: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="The model to check.")],
     verification: Any = options(verify_options),
     knowledge: dict[str, Any] = options(model_options),
 ) -> Report:

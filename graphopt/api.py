@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from graphopt.extensions import extended
 from graphopt.findings import Exit, ModelError, VerificationError
@@ -13,16 +13,19 @@ from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Pins, annotate, infer_model
 from graphopt.io import Source, encoded_size, read_model
+from graphopt.options import several
 from graphopt.report import building
 from graphopt.result import Result
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from graphopt.inference.what_if import WhatIf
+    from graphopt.exploring import WhatIf
     from graphopt.pipeline import Instrument
     from graphopt.replica import ReplicaOptions
     from graphopt.verify import VerifyOptions
+
+Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 _NO_GATES = Gates()
@@ -34,7 +37,7 @@ def infer(
     dims: Mapping[str, int] = _NONE,
     shapes: Mapping[str, Sequence[int | None]] = _NONE,
     values: Mapping[str, ArrayLike] = _NONE,
-    ops: Sequence[str | os.PathLike[str]] = (),
+    ops: Paths = (),
     trust_declared: bool = False,
     sweep: Mapping[str, Sequence[int]] = _NONE,
     gates: Gates = _NO_GATES,
@@ -45,13 +48,15 @@ def infer(
     are findings in the report; a GraphoptError is raised for unreadable files and wrong usage.
     """
     gatekeeper = Gatekeeper(gates)
-    with extended(ops):
+    with extended(several(ops)):
         model = read_model(source)
         inference = infer_model(model, Pins(dims, shapes, values), trust_declared)
         report = building.examination("infer", inference)
         building.describe(report, inference)
         report.costs = building.costs_of(inference)
         report.sweep = building.sweep_of(inference, sweep) if sweep else None
+        if ops:
+            _ = report.variables  # While the declared operators are known.
         gatekeeper.judge(report)
         return Result(report, [(model, annotate(inference, name_inputs=True))])
 
@@ -62,7 +67,7 @@ def optimize(
     dims: Mapping[str, int] = _NONE,
     shapes: Mapping[str, Sequence[int | None]] = _NONE,
     values: Mapping[str, ArrayLike] = _NONE,
-    ops: Sequence[str | os.PathLike[str]] = (),
+    ops: Paths = (),
     trust_declared: bool = False,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
@@ -86,14 +91,16 @@ def optimize(
     gatekeeper = Gatekeeper(gates)
     sources = list(source) if isinstance(source, list | tuple) else [cast(Source, source)]
     pins = Pins(dims, shapes, values)
-    recipe = Recipe(pins, inputs, outputs, freeze_initializers, trust_declared, opset, replicas)
-    with extended(ops):
+    cut = several(inputs), several(outputs)
+    recipe = Recipe(pins, *cut, freeze_initializers, trust_declared, opset, _tidied(replicas))
+    passes, skip = None if passes is None else several(passes), several(skip)
+    with extended(several(ops)):
         progress("reading")
         job = Job(sources, recipe, passes, skip, verify, time_passes, instruments, progress)
         report = job.examine()
         if any(finding.severity == "error" for finding in report.findings):
             building.describe(report, job.inference)
-            gatekeeper.judge(report)
+            gatekeeper.refuse(report)
             return Result(report, refusal=ModelError("a model with errors can't be optimized"))
         job.rewrite(report)
         ranks = job.annotated()
@@ -109,9 +116,18 @@ def optimize(
     return Result(report, ranks)
 
 
-def what_if(source: Source, *, trust_declared: bool = False) -> WhatIf:
+def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) -> WhatIf:
     """The model's shapes, kept up to date while dims, shapes and values are changed."""
-    from graphopt.inference.what_if import WhatIf
+    from graphopt.exploring import WhatIf
 
-    with extended():
-        return WhatIf(infer_model(read_model(source), Pins(), trust_declared))
+    with extended(several(ops)):
+        return WhatIf(infer_model(read_model(source), Pins(), trust_declared), several(ops))
+
+
+def _tidied(options: ReplicaOptions | None) -> ReplicaOptions | None:
+    return options and options._replace(
+        equal=several(options.equal),
+        differs=several(options.differs),
+        expect_equal=several(options.expect_equal),
+        state=tuple(dict(options.state).items()),
+    )

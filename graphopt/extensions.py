@@ -41,7 +41,8 @@ def load_plugins(paths: Iterable[Path]) -> None:
         if spec is None or spec.loader is None:
             raise UsageError(f"the plugin {path} is not a .py file")
         module = sys.modules[spec.name] = util.module_from_spec(spec)
-        with _blaming(str(path)):
+        sys.path.append(str(path.resolve().parent))  # Last, so its neighbours hide no package.
+        with _blaming(str(path), spec.origin):
             spec.loader.exec_module(module)
         _loaded.append(path.resolve())
 
@@ -58,11 +59,15 @@ def _load_installed() -> None:
 
 
 @contextmanager
-def _blaming(plugin: str) -> Iterator[None]:
+def _blaming(plugin: str, file: str | None = None) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        from traceback import walk_tb
+
+        lines = [n for frame, n in walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+        place = f", at line {lines[-1]}" if lines else ""
         reason = (
             str(error) if isinstance(error, GraphoptError) else f"{type(error).__name__}: {error}"
         )
-        raise UsageError(f"the plugin {plugin} failed to load: {reason}") from error
+        raise UsageError(f"the plugin {plugin} failed to load{place}: {reason}") from error

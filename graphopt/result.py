@@ -8,10 +8,11 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from graphopt.findings import FileError, GraphoptError, UsageError
+from graphopt.findings import GraphoptError
 from graphopt.io import Annotations, to_proto, write_model
 from graphopt.ir import Model
 from graphopt.report.model import Report
+from graphopt.targets import checked_file, make_folder_for, paths_in_folder
 
 
 class Result:
@@ -27,6 +28,9 @@ class Result:
         self._ranks = ranks
         self._refusal = refusal  # Why there is no model to give.
 
+    def __repr__(self) -> str:
+        return f"<Result with {self.report!r}>"
+
     def to_proto(self, rank: int = 0) -> ModelProto:
         """The model, with its weights loaded."""
         if self._refusal is not None:
@@ -40,10 +44,13 @@ class Result:
         """
         if self._refusal is not None:
             raise self._refusal
-        targets = [Path(path)]
-        if len(self._ranks) > 1:
+        if len(self._ranks) == 1:
+            targets = [checked_file(path)]
+        else:
             sources = [m.path or Path(f"rank{i}.onnx") for i, (m, _) in enumerate(self._ranks)]
             targets = paths_in_folder(Path(path), sources)
+            for target in targets:
+                make_folder_for(target)
         sizes = [
             write_model(model, target, annotations, external_data=external_data)
             for target, (model, annotations) in zip(targets, self._ranks, strict=True)
@@ -52,18 +59,3 @@ class Result:
         report.written += map(str, targets)
         if report.optimization is not None and report.summary is not None:
             report.summary = report.summary._replace(file_bytes=sizes[0])
-
-
-def paths_in_folder(folder: Path, sources: Sequence[Path]) -> list[Path]:
-    """Where several models go, with their folders made: as they lie below their common one."""
-    absolute = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100
-    if len(set(absolute)) < len(absolute):
-        raise UsageError("the same model is named twice")
-    common = os.path.commonpath([path.parent for path in absolute])
-    targets = [folder / path.relative_to(common) for path in absolute]
-    try:
-        for target in targets:
-            target.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"can't make the folder {error.filename}: {error.strerror}") from None
-    return targets

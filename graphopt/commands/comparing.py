@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from graphopt.commands.inspecting import inferred
 from graphopt.extensions import extended
 from graphopt.findings import Exit
-from graphopt.inference import Pins
+from graphopt.inference import Inference, Pins, apply_pins, infer_model
 from graphopt.io import read_model, require_weights
 from graphopt.report import building
 from graphopt.report.model import Difference, Report, Size
@@ -18,13 +17,15 @@ if TYPE_CHECKING:
     from graphopt.verify import VerifyOptions
 
 
-def diff_files(first: Path, second: Path, **knowledge: Any) -> Report:
+def diff_files(first: Path, second: Path, ops: Any, trust_declared: bool, **pins: Any) -> Report:
     """Differences are no failure. A model's own errors are left to `infer`."""
-    with inferred([first, second], **knowledge) as inferences:
+    with extended(ops):
+        inferences = [infer_model(read_model(p), Pins(), trust_declared) for p in (first, second)]
+        _pin_where_known(inferences, Pins(**pins))
         a, b = reports = [building.examination("diff", inference) for inference in inferences]
         for report, inference in zip(reports, inferences, strict=True):
             building.describe(report, inference)
-        return Report("diff", f"{first} -> {second}", differences=list(_differences(a, b)))
+        return Report("diff", str(first), [str(second)], differences=list(_differences(a, b)))
 
 
 def verify_files(
@@ -43,10 +44,25 @@ def verify_files(
         for model in models:
             require_weights(model)
         verdict = verify(models[0], models[1], options, pins=Pins(**pins))
-    report = Report("verify", f"{original} -> {candidate}")
+    report = Report("verify", str(original), [str(candidate)])
     building.add_verdict(report, verdict)
     report.exit_code = int(Exit.VERIFICATION if verdict.outcome == "failed" else Exit.OK)
     return report
+
+
+def _pin_where_known(inferences: Sequence[Inference], pins: Pins) -> None:
+    """A pin holds for the models that have its name, as one may be pinned already."""
+
+    def has(inference: Inference, name: str) -> bool:
+        variables = (value.name for value in inference.variables())
+        return inference.symbols.find(name) is not None or name in variables
+
+    known = {name: [has(each, name) for each in inferences] for kind in pins for name in kind}
+    for index, inference in enumerate(inferences):
+        own = {name for name, found in known.items() if found[index] or not any(found)}
+        kinds: Any = ({name: pin for name, pin in kind.items() if name in own} for kind in pins)
+        apply_pins(inference, Pins(*kinds))
+        inference.settle()
 
 
 def _differences(a: Report, b: Report) -> Iterator[Difference]:

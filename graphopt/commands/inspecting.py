@@ -34,6 +34,8 @@ def explain_variable(
 
     with inferred(paths, **knowledge) as ranks:
         report = building.examination("explain", ranks[0])
+        name = _subject(ranks[0], name)
+        building.add_other_ranks(report, ranks[1:])
         explanation = _as_data(explain(ranks[0], name))
         replicas = analyze_replicas(ranks, options)
         building.describe(report, ranks[0], replicas if replicas.detailed else None)
@@ -78,6 +80,14 @@ def list_passes() -> Report:
         for entry in (scheduled | PASSES).values()
     ]
     return Report("passes", passes=passes)
+
+
+def _subject(inference: Inference, name: str) -> str:
+    """Findings name nodes, so a node stands for its first output, unless the name is taken."""
+    if inference.symbols.find(name) is None and all(v.name != name for v in inference.variables()):
+        nodes = (node for node in inference.nodes() if node.label == name)
+        return next((value.name for node in nodes for value in node.outputs if value.name), name)
+    return name
 
 
 def _as_data(tree: Any) -> Explanation:

@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import graphopt.passes  # noqa: F401
 from graphopt.api import optimize
+from graphopt.extensions import extended
 from graphopt.findings import Exit, UsageError
-from graphopt.io import check_output
+from graphopt.pipeline import CheckEach, Instrument, PrintAfter
 from graphopt.report.model import Report
-from graphopt.result import paths_in_folder
+from graphopt.targets import checked_file, paths_in_folder
+
+
+def debugging_instruments(
+    check_each: bool, print_after: Sequence[str], log: Callable[[str], object]
+) -> list[Instrument]:
+    instruments: list[Instrument] = [CheckEach()] if check_each else []
+    if print_after:
+        with extended():  # A name may be that of an installed plugin's pass.
+            instruments.append(PrintAfter(print_after, lambda text: [*map(log, text.split("\n"))]))
+    return instruments
 
 
 def optimize_files(
-    models: Sequence[Path], out: Path | None, external_data: bool | None, **options: Any
+    models: Sequence[Path], out: str | None, external_data: bool | None, **options: Any
 ) -> Report:
     """`options` are those of `optimize`. Nothing is written unless the exit code is 0."""
     if len(models) == 1:
-        out = out or models[0].parent / f"{models[0].stem}.opt.onnx"
+        out = out or str(models[0].parent / f"{models[0].stem}.opt.onnx")
         if models[0].exists():  # Otherwise that is the thing to complain of.
-            check_output(out)
-    elif out is None:
-        raise UsageError("several files are the ranks of one model: name a folder for them with -o")
+            checked_file(out)
+    elif not out:
+        raise UsageError(
+            "name the output with -o: a file for one model, or a folder for the ranks of a "
+            "sharded one, which is what several files are taken for"
+        )
     else:
-        for target in paths_in_folder(out, models):
-            check_output(target)
+        paths_in_folder(Path(out), models)
     result = optimize(list(models), **options)
     if result.report.exit_code == Exit.OK:
         options["progress"](f"writing {out}")

@@ -13,18 +13,20 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import takewhile
 from operator import eq
 from pathlib import PureWindowsPath
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from graphopt.findings import Code, FileError, Finding
 from graphopt.report.json_format import to_json
-from graphopt.report.model import SCHEMA_VERSION, BlockedGroup, Report
-from graphopt.report.wording import headline, listed, shape_text
+from graphopt.report.model import SCHEMA_VERSION, BlockedGroup, Constraint, Report
+from graphopt.report.wording import condition_text, headline, listed
 from graphopt.text_files import read_text
 
 Record: TypeAlias = dict[str, Any]
 
 _COUNTER_IN_NAME = re.compile(r"(?<=[A-Za-z_./:])[_\d]*\d|(?<=')\d+(?=')")
 _COUNTER = re.compile(r"_?\d+")
+_COUNTED = (Code.TOO_MANY_NODES, Code.NOT_STATIC, Code.FORBIDDEN_OPERATOR, Code.STALE_SHAPE)
+_AMOUNT = re.compile(r"(?:^|the model has )(\d[\d,]*) ")
 _RANKS = {"note": 0, "warning": 1, "error": 2}
 # These say how the stored run was judged, not what the model was like.
 _VERDICTS = (Code.REGRESSION, Code.INTERFACE_CHANGED, Code.WARNINGS, Code.UNKNOWN_SHAPE)
@@ -38,25 +40,21 @@ class Baseline:
         """Mark the report's findings that the baseline has too, and list what got worse."""
         old = self._for(report)
         before = [finding for finding in old["findings"] if finding["code"] not in _VERDICTS]
-        known = _matched(to_json(report.findings), before, _same_finding, _similar_finding)
-        report.findings = [
-            finding._replace(
-                known=twin is not None and _RANKS[finding.severity] <= _RANKS[twin["severity"]]
-            )
-            for finding, twin in zip(report.findings, known, strict=True)
-        ]
+        current = to_json(report.findings)
+        twins = _matched(current, before, _same_finding, _similar_finding)
+        known = [_is_known(*pair, before, old, report) for pair in zip(current, twins, strict=True)]
+        report.findings = [f._replace(known=k) for f, k in zip(report.findings, known, strict=True)]
         worse = [
             f"new {finding.severity}: {headline(finding)}"
             for finding in report.findings
             if finding.severity != "note" and not finding.known
         ]
         worse += [f"new unknown shape: {group.reason}" for group in self.new_groups(report)]
-        conditions = {constraint["condition"] for constraint in old.get("constraints", ())}
         if old.get("summary"):
             worse += [
-                f"new constraint on the inputs: {constraint.condition}"
+                f"new constraint on the inputs: {condition_text(constraint)}"
                 for constraint in report.constraints
-                if not any(_follows(constraint.condition, stored) for stored in conditions)
+                if not any(_follows(constraint, stored) for stored in old.get("constraints", ()))
             ]
         findings = [
             Finding(Code.REGRESSION, "error", f"worse than the baseline: {w}") for w in worse
@@ -71,16 +69,20 @@ class Baseline:
         return [group for group, twin in zip(report.blocked, twins, strict=True) if twin is None]
 
     def _for(self, report: Report) -> Record:
-        """Of a baseline of several models, the one whose path ends most alike."""
+        """Of a baseline of several models, the one whose path ends most alike, if just one does."""
         if not self.stored.get("reports"):
             return self.stored
+        for stored in self.stored["reports"]:
+            if stored["model"] == report.model:
+                return cast(Record, stored)
 
         def likeness(stored: Record) -> int:
             paths = (PureWindowsPath(p or "").parts[::-1] for p in (stored["model"], report.model))
             return sum(takewhile(bool, map(eq, *paths)))
 
-        best: Record = max(self.stored["reports"], key=likeness)
-        return best if likeness(best) else {"findings": []}
+        ranked: list[Record] = sorted(self.stored["reports"], key=likeness, reverse=True)
+        best, second, *_ = *map(likeness, ranked[:2]), 0
+        return ranked[0] if best > second else {"findings": []}
 
 
 def read_baseline(path: str | os.PathLike[str]) -> Baseline:
@@ -94,6 +96,9 @@ def read_baseline(path: str | os.PathLike[str]) -> Baseline:
         raise FileError(f"the baseline {path} has schema version {version}; upgrade graphopt")
     if not isinstance(version, int) or not _is_report(stored):
         raise FileError(f"the baseline {path} is not a graphopt report; {cure}")
+    if not stored.get("summary") and not stored.get("reports"):
+        # Next to nothing could be worse than a run that never saw a model.
+        raise FileError(f"the baseline {path} describes no model; {cure}, in a run that reads one")
     return Baseline(stored)
 
 
@@ -116,6 +121,7 @@ def _is_report(stored: Any) -> bool:
                 for r in stored.get(key, ())
                 for f in fields
             )
+            and isinstance(stored.get("summary") or {}, dict)
             and all(finding["severity"] in _RANKS for finding in stored["findings"])
             and all("model" in each and _is_report(each) for each in stored.get("reports") or ())
         )
@@ -140,6 +146,34 @@ def _matched(
     return twins
 
 
+def _is_known(
+    finding: Record, twin: Record | None, before: Sequence[Record], old: Record, report: Report
+) -> bool:
+    """A finding that states an amount is known while that amount doesn't grow."""
+    code, message = finding["code"], finding["message"]
+    same_kind = [stored["message"] for stored in before if stored["code"] == code]
+    if code == Code.FILE_TOO_LARGE and report.summary is not None:
+        size = (old.get("summary") or {}).get("file_bytes")
+        return (
+            bool(same_kind) and isinstance(size, int) and (report.summary.file_bytes or 0) <= size
+        )
+    if twin is not None:
+        return _RANKS[finding["severity"]] <= _RANKS[twin["severity"]]
+    if code == Code.FORBIDDEN_OPERATOR:
+        same_kind = [text for text in same_kind if text.split()[:1] == message.split()[:1]]
+    if code in _COUNTED:
+        now = [f.message for f in report.findings if f.code == Code.STALE_SHAPE]
+        amount = sum(map(_amount, now)) if code == Code.STALE_SHAPE else _amount(message)
+        # Stale shapes that were listed one by one are matched one by one.
+        return any(amount <= _amount(text) for text in same_kind if _AMOUNT.search(text))
+    return False
+
+
+def _amount(message: str) -> int:
+    found = _AMOUNT.search(message)
+    return int(found[1].replace(",", "")) if found else 1
+
+
 def _same_finding(finding: Record) -> Hashable:
     return finding["code"], finding.get("node"), finding["message"]
 
@@ -161,8 +195,11 @@ def _similar_group(group: Record) -> Hashable:
     return group.get("operator") or _COUNTER.sub("", group["variable"])
 
 
-def _follows(new: str, old: str) -> bool:
-    """Whether inputs that met the old condition meet the new one: equal, or a looser bound."""
+def _follows(constraint: Constraint, stored: Record) -> bool:
+    """Whether inputs that met the stored condition meet the new one: equal, or a looser bound."""
+    if stored.get("unless_empty") and not constraint.unless_empty:
+        return False
+    new, old = constraint.condition, str(stored["condition"])
     first, second = (re.fullmatch(r"(.+) (<=|>=) (\d+)(.*)", text) for text in (new, old))
     if not first or not second or first.group(1, 2, 4) != second.group(1, 2, 4):
         return new == old
@@ -192,10 +229,10 @@ def _interface_changes(
             yield Finding(Code.INTERFACE_CHANGED, "error", message)
 
 
-def _signature(variable: Record, input_dims: set[Any]) -> tuple[Any, str]:
+def _signature(variable: Record, input_dims: set[Any]) -> str:
     """A generated symbol is named after an inner variable, so its name is no part of this."""
 
     def keep(word: re.Match[str]) -> str:
         return word[0] if word[0] in input_dims or word[0] in ("min", "max") else "?"
 
-    return variable.get("dtype"), re.sub(r"[^\W\d]\w*", keep, shape_text(variable.get("shape")))
+    return re.sub(r"\[.*?\]", lambda dims: re.sub(r"[^\W\d]\w*", keep, dims[0]), variable["type"])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
 from graphopt.findings import Code, Exit, Finding, UsageError
+from graphopt.options import byte_count, several
 from graphopt.report.model import BlockedGroup, Report
 from graphopt.report.wording import byte_size, counted, listed
 
@@ -22,7 +24,7 @@ class Gates(NamedTuple):
     require_static: bool = False
     fail_on: Sequence[FailOn] = ()
     max_nodes: int | None = None
-    max_size: int | None = None  # Bytes, with external data.
+    max_size: int | str | None = None  # Bytes or "10MB", with external data.
     forbid_ops: Sequence[str] = ()
     ignore: Sequence[str] = ()
     baseline: str | os.PathLike[str] | None = None
@@ -32,6 +34,12 @@ class Gatekeeper:
     """Made before the long work, so that a mistake in the gates shows at once."""
 
     def __init__(self, gates: Gates) -> None:
+        gates = gates._replace(
+            fail_on=several(gates.fail_on),
+            max_size=None if gates.max_size is None else byte_count(gates.max_size),
+            forbid_ops=several(gates.forbid_ops),
+            ignore=several(gates.ignore),
+        )
         for code in gates.ignore:
             if code not in list(Code):
                 raise UsageError.unknown("finding code", code, Code)
@@ -66,6 +74,14 @@ class Gatekeeper:
         if any(f.severity == "error" and not f.known for f in report.findings):
             report.exit_code = max(report.exit_code, int(Exit.MODEL))
 
+    def refuse(self, report: Report) -> None:
+        """For a model whose errors stop the work: nothing excuses them, and no gate has a say."""
+        ignored = self.gates.ignore
+        report.findings = [
+            f for f in report.findings if f.severity == "error" or f.code not in ignored
+        ]
+        report.exit_code = int(Exit.MODEL)
+
     def _keep(self, report: Report, findings: list[Finding]) -> None:
         report.findings = [finding for finding in findings if finding.code not in self.gates.ignore]
 
@@ -78,17 +94,46 @@ def _budgets(report: Report, gates: Gates) -> Iterator[Finding]:
     if gates.max_nodes is not None and summary.nodes > gates.max_nodes:
         message = f"{counted(summary.nodes, 'node')}, but the budget is {gates.max_nodes:,}"
         yield _error(Code.TOO_MANY_NODES, message)
-    size = summary.file_bytes
-    if gates.max_size is not None and size is not None and size > gates.max_size:
-        over = f"{byte_size(size - gates.max_size)} over the budget of {byte_size(gates.max_size)}"
-        yield _error(Code.FILE_TOO_LARGE, f"the model takes {byte_size(size)}, {over}")
-    forbidden = {name.lower().replace("::", ".") for name in gates.forbid_ops}
-    for key, count in summary.operators.items():
-        if forbidden & {key.lower().replace("::", "."), key.lower().rpartition("::")[2]}:
-            nodes = dict.fromkeys(v.node for v in report.variables if v.operator == key and v.node)
+    if gates.max_size is not None and (size := summary.file_bytes) is not None:
+        budget = byte_count(gates.max_size)
+        if size > budget:
+            over = f"{byte_size(size - budget)} over the budget of {byte_size(budget)}"
+            yield _error(Code.FILE_TOO_LARGE, f"the model takes {byte_size(size)}, {over}")
+    if gates.forbid_ops:
+        yield from _forbidden(report, summary.operators, gates.forbid_ops)
+
+
+def _forbidden(
+    report: Report, counts: Mapping[str, int], names: Sequence[str]
+) -> Iterator[Finding]:
+    from graphopt.ops import OPERATORS
+
+    nodes: dict[str, dict[str, None]] = {}
+    for variable in report.variables:
+        if variable.operator and variable.node:
+            nodes.setdefault(variable.operator, {})[variable.node] = None
+    # The summary counts neither Constant nor the calls of functions.
+    counts = {key: len(found) for key, found in nodes.items()} | dict(counts)
+    forbidden = {_spelling(name) for name in names}
+    for key, count in sorted(counts.items()):
+        if forbidden & {_spelling(key), _spelling(key.rpartition("::")[2])}:
             message = f"{key} is forbidden, but the model has {counted(count, 'such node')}"
-            details = (f"at {listed(list(nodes), 5)}",) if nodes else ()
+            details = (f"at {listed(list(nodes[key]), 5)}",) if key in nodes else ()
             yield _error(Code.FORBIDDEN_OPERATOR, message)._replace(details=details)
+    # A misspelled name would be a gate that can't fail.
+    known = {_spelling(t): t for t in (key.rpartition("::")[2] for key in (*OPERATORS, *counts))}
+    for name in names:
+        if "." not in _spelling(name) and _spelling(name) not in known:
+            from difflib import get_close_matches
+
+            for nearest in get_close_matches(_spelling(name), known, n=1, cutoff=0.75):
+                message = f"--forbid-op names '{name}'; did you mean '{known[nearest]}'?"
+                hint = "write an operator that graphopt doesn't know as domain::Type"
+                yield Finding(Code.UNKNOWN_OPERATOR, "warning", message, hint=hint)
+
+
+def _spelling(operator: str) -> str:
+    return re.sub(r"^(ai\.onnx|onnx)?\.(?!.*\.)", "", re.sub(":+", ".", operator.lower()))
 
 
 def _dynamic_shapes(report: Report) -> Iterator[Finding]:

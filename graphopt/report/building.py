@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphopt.inference import Inference, Kind, blocked_groups, classify, constraints, diagnose
 from graphopt.io import stored_size
-from graphopt.ir import Shape, TensorType, Type, Value
+from graphopt.ir import Graph, Shape, TensorType, Type, Value
 from graphopt.ops import Need
 from graphopt.report import model as data
 from graphopt.report.model import Report
@@ -16,6 +16,7 @@ from graphopt.report.wording import shape_text
 from graphopt.symbolic import Dim
 
 if TYPE_CHECKING:
+    from graphopt.inference.blocking import Blocked
     from graphopt.pipeline import Journal, Step, Timer
     from graphopt.replica import Replicas
     from graphopt.verify.verdict import Verdict
@@ -36,6 +37,7 @@ def examination(command: str, inference: Inference) -> Report:
 def add_other_ranks(report: Report, ranks: Iterable[Inference]) -> None:
     """Add the findings that the first rank doesn't have too."""
     for inference in ranks:
+        report.other_models += [str(inference.model.path)] if inference.model.path else []
         found = inference.model.findings + diagnose(inference)
         report.findings += [finding for finding in found if finding not in report.findings]
 
@@ -57,7 +59,7 @@ def describe(report: Report, inference: Inference, replicas: Replicas | None = N
             group.reason,
             _missing(group.missing),
             len(group.variables),
-            group.hint,
+            _hint_when_optimizing(group, graph) if report.command == "run-passes" else group.hint,
             list(group.path),
         )
         for group in blocked_groups(inference)
@@ -73,6 +75,15 @@ def describe(report: Report, inference: Inference, replicas: Replicas | None = N
         report.findings += replicas.findings if detailed else []
 
 
+def _hint_when_optimizing(group: Blocked, graph: Graph) -> str:
+    """Pins of inner variables are what-ifs, which only `infer` and `explain` take."""
+    if "--ops" in group.hint or all(need.variable in graph.inputs for need in group.missing):
+        return group.hint
+    return (
+        "see graphopt explain for the inputs behind it, or cut the model with --inputs or --outputs"
+    )
+
+
 def summary_of(inference: Inference, file_bytes: int | None) -> data.Summary:
     model = inference.model
     operators = Counter(node.key for node in inference.nodes() if node.function is None)
@@ -84,11 +95,7 @@ def summary_of(inference: Inference, file_bytes: int | None) -> data.Summary:
 
 def constraints_of(inference: Inference) -> list[data.Constraint]:
     return [
-        data.Constraint(
-            found.text + " (unless an input is empty)" * found.non_empty,
-            found.node.label,
-            found.node.key,
-        )
+        data.Constraint(found.text, found.node.label, found.node.key, found.non_empty)
         for found in constraints(inference)
     ]
 
@@ -114,10 +121,10 @@ def sweep_of(inference: Inference, axes: Mapping[str, Sequence[int]]) -> list[da
 
     return [
         data.SweepRow(
-            dict(row.sizes),
+            {name: int(size) for name, size in row.sizes.items()},
             row.problem is None,
             row.problem,
-            {n: _shape(inference, getattr(t, "shape", None)) for n, t in row.outputs.items()},
+            {n: shape_of(inference, getattr(t, "shape", None)) for n, t in row.outputs.items()},
             row.multiply_adds,
             row.peak_bytes,
             dict(row.costs.sizes) if row.costs else {},
@@ -187,7 +194,7 @@ class _Variables:
         if not isinstance(type_, TensorType):
             return str(type_).partition("(")[0], None, str(type_)
         if type_ not in self.types:
-            shape = _shape(self.inference, type_.shape)
+            shape = shape_of(self.inference, type_.shape)
             dtype = str(type_.dtype) if type_.dtype else None
             self.types[type_] = dtype, shape, f"{type_.dtype}{shape_text(shape)}"
         return self.types[type_]
@@ -197,7 +204,7 @@ def _missing(needs: Iterable[Need]) -> list[data.Missing]:
     return sorted(data.Missing(need.variable.name, need.what) for need in needs)
 
 
-def _shape(inference: Inference, shape: Shape | None) -> list[data.Size] | None:
+def shape_of(inference: Inference, shape: Shape | None) -> list[data.Size] | None:
     return None if shape is None else [_size(inference, dim) for dim in shape]
 
 

@@ -56,6 +56,9 @@ class Section:
             *outline.replicas(report),
         ]
 
+    def constraints(self) -> list[tuple[str, str, str]]:
+        return [(wording.condition_text(c), c.node, c.operator) for c in self.report.constraints]
+
     def path(self, names: Sequence[str]) -> list[Hop]:
         return [_hop(self._by_name[name]) for name in names if name in self._by_name]
 
@@ -124,6 +127,7 @@ def render_html(report: Report) -> str:
     )
     return environment.from_string(template).render(
         report=report,
+        subject=wording.subject(report),
         verdict=outline.verdict(report),
         sections=[Section(each) for each in report.reports or [report]],
         style=Markup(style),

@@ -8,7 +8,7 @@ from graphopt.findings import Exit
 from graphopt.report.model import Report
 from graphopt.report.outline import outline
 from graphopt.report.terminal import render_text
-from graphopt.report.wording import headline, printable
+from graphopt.report.wording import headline, printable, subject
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -28,11 +28,11 @@ def render_junit(report: Report) -> str:
 
 
 def _suite(report: Report) -> ElementTree.Element:
-    model = printable(report.model or report.command)
+    model = printable(subject(report) or report.command)
     suite = ElementTree.Element("testsuite", name=model)
     whole = ElementTree.SubElement(suite, "testcase", classname=model, name=report.command)
     ElementTree.SubElement(whole, "system-out").text = render_text(outline(report))
-    could_not_run = report.exit_code in (Exit.USAGE, Exit.FILE, Exit.BUG)
+    could_not_run = report.exit_code not in (Exit.OK, Exit.MODEL, Exit.VERIFICATION)
     for finding in report.findings:
         name = printable(f"{finding.code} {finding.node or finding.variable or ''}".strip())
         case = ElementTree.SubElement(suite, "testcase", classname=model, name=name)

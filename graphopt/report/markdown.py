@@ -7,19 +7,17 @@ from collections.abc import Iterator, Sequence
 
 from graphopt.report.model import Explanation, Report
 from graphopt.report.outline import Block, Entry, Heading, Line, Table
-from graphopt.report.wording import printable
+from graphopt.report.wording import printable, subject
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.
 
 # Besides markup: what would mention a user, link an issue or a site, or start a formula.
-_ACTIVE = re.compile(
-    r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\."
-)
+_ACTIVE = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]")
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;", "#": "\\#&#8203;"}
 
 
 def render_markdown(report: Report, blocks: Sequence[Block]) -> str:
-    title = f"### graphopt {report.command} {_text(report.model or '')}".rstrip()
+    title = f"### graphopt {report.command} {_text(subject(report))}".rstrip()
     lines, length = [title], 0
     # The verdict closes a terminal report, but opens a comment.
     ordered = [*blocks[-1:], *blocks[:-1]] if blocks and isinstance(blocks[-1], Line) else blocks
@@ -67,6 +65,5 @@ def _tree(node: Explanation, depth: int) -> Iterator[str]:
 
 
 def _text(text: str) -> str:
-    return _ACTIVE.sub(
-        lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text).strip()
-    )
+    escaped = _ACTIVE.sub(lambda m: _ENTITIES.get(m[0], f"\\{m[0]}"), printable(text).strip())
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)  # It would start a numbered list.

@@ -69,11 +69,12 @@ class BlockedGroup(NamedTuple):
 
 
 class Constraint(NamedTuple):
-    """A condition on the input dims, without which a node fails."""
+    """A condition on the input dims, without which a node fails. It may spare empty inputs."""
 
     condition: str
     node: str
     operator: str
+    unless_empty: bool
 
 
 class Costs(NamedTuple):
@@ -179,10 +180,15 @@ class PassInfo(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class Report:
-    """The outcome of one command. `reports` has one for each model, where there are several."""
+    """The outcome of one command.
+
+    `other_models` are the further ranks, or the second of two that are compared. `reports` has
+    one report for each model, where `infer` got several.
+    """
 
     command: str
     model: str | None = None
+    other_models: list[str] = field(default_factory=list)
     schema_version: int = SCHEMA_VERSION
     graphopt_version: str = __version__
     exit_code: int = 0
@@ -214,6 +220,9 @@ class Report:
     def variables(self) -> list[Variable]:
         """Made on first use: a terminal report of a large model doesn't need them."""
         return self._list_variables()
+
+    def __repr__(self) -> str:
+        return f"<Report of {self.command}: exit code {self.exit_code}>"
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "variables": self.variables, "_list_variables": list}

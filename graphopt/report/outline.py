@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from graphopt.findings import Exit, Finding
@@ -58,7 +59,9 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
     if report.passes is not None:
         return list(_registry(report, everything or verbose))
     if report.explanation is not None:
-        return [report.explanation]
+        errors = counted(sum(f.severity == "error" for f in report.findings), "error")
+        failed = Line(f"failed: the model has {errors}; see graphopt infer", "error")
+        return [report.explanation, *([failed] if report.exit_code else [])]
     blocks = [*problems(report, everything), *_interface(report, everything)]
     blocks += _facts(report, everything)
     blocks += _optimization(report, everything or verbose)
@@ -88,6 +91,15 @@ def problems(report: Report, everything: bool) -> Iterator[Block]:
         yield Line(f"{rest[0].text}: {at}", "faint")
 
 
+def failures(report: Report, everything: bool) -> Iterator[Block]:
+    """Only what is wrong with the models that failed, without notes and what a baseline has."""
+    for each in (report, *(report.reports or ())):
+        if each.exit_code != Exit.OK:
+            findings = [f for f in each.findings if f.severity != "note" and not f.known]
+            yield from [] if each is report else [Heading(each.model or "")]
+            yield from problems(replace(each, findings=findings), everything)
+
+
 def verdict(report: Report) -> Line:
     """The last line, which says how the command went."""
     findings = [f for each in (report, *(report.reports or ())) for f in each.findings]
@@ -95,6 +107,8 @@ def verdict(report: Report) -> Line:
     parts = [counted(severities[s], s) for s in ("error", "warning") if severities[s]]
     if known := sum(finding.known for finding in findings):
         parts.append(f"{known} known from the baseline")
+    if report.differences is not None:
+        parts.append(counted(len(report.differences), "difference"))
     text = ", ".join(parts) or "no problems"
     if report.written:
         text += f"; wrote {wording.listed(report.written, 4)}"
@@ -151,12 +165,14 @@ def differences(report: Report, everything: bool) -> Iterator[Block]:
     for aspect in dict.fromkeys(difference.aspect for difference in report.differences):
         found = [difference for difference in report.differences if difference.aspect == aspect]
         shown, rest = _cut(found, _SHOWN_DIFFERENCES, everything, "more difference")
-        rows = [
-            (d.name, *("-" if x is None else str(x) for x in (d.before, d.after))) for d in shown
-        ]
+        rows = [(d.name, *map(_side, (d.before, d.after))) for d in shown]
         yield Heading(aspect.capitalize() + ("" if aspect == "size" else "s"))
-        yield Table(("", "first", "second"), rows)
+        yield Table(("", "first", "second"), rows, (1, 2) if aspect in ("size", "operator") else ())
         yield from rest
+
+
+def _side(value: int | str | None) -> str:
+    return f"{value:,}" if isinstance(value, int) else value or "-"
 
 
 def _finding(finding: Finding) -> Entry:
@@ -197,7 +213,7 @@ def _interface_rows(
 def _facts(report: Report, everything: bool) -> Iterator[Block]:
     if report.constraints:
         shown, rest = _cut(report.constraints, _SHOWN_ROWS, everything, "more constraint")
-        rows = [(each.condition, f"for {each.operator} {each.node}") for each in shown]
+        rows = [(wording.condition_text(c), f"for {c.operator} {c.node}") for c in shown]
         yield from (Heading("Constraints"), Table(None, rows))
         yield from rest
     if (summary := report.summary) is None or not report.shape_kinds:
@@ -225,8 +241,8 @@ def _facts(report: Report, everything: bool) -> Iterator[Block]:
         rows.append(
             ("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything))
         )
-        if costs.uncounted:
-            rows.append(("not counted", wording.listed(costs.uncounted, 100 if everything else 3)))
+        caveats = costs.uncounted if everything else costs.uncounted[-3:]
+        rows += [("" if number else "not counted", text) for number, text in enumerate(caveats)]
     yield from (Heading("Model"), Table(None, rows))
 
 
@@ -237,14 +253,13 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
     change = Counter(after.operators)
     change.subtract(before.operators)
     changed = sorted((op for op in change if change[op]), key=lambda op: (-abs(change[op]), op))
-    shown, rest = _cut(changed, _SHOWN_ROWS, details, "more operator")
+    shown = changed if details else changed[:_SHOWN_ROWS]
     rows: list[tuple[str, ...]] = [("nodes", f"{before.nodes:,}", f"{after.nodes:,}")]
     rows += [(f"  {op}", *(f"{s.operators.get(op, 0):,}" for s in (before, after))) for op in shown]
     rows.append(("file size", byte_size(before.file_bytes), byte_size(after.file_bytes)))
     if before.opsets != after.opsets:
         rows.append(("opset", *(str(s.opsets.get("ai.onnx", "-")) for s in (before, after))))
     yield from (Heading("Optimization"), Table(("", "before", "after"), rows, (1, 2)))
-    yield from rest if details else ()
     passes, analyses = report.optimization.passes, report.optimization.analysis_seconds
     if details or analyses:
         table = [
@@ -303,13 +318,16 @@ def _registry(report: Report, with_rules: bool) -> Iterator[Block]:
         facts += [] if entry.changes_structure else ["leaves the structure alone"]
         facts += [] if entry.default else ["runs only if named in --passes"]
         rules = [f"{name}: {text}" for name, text in entry.rules.items()] if with_rules else []
-        yield Entry(entry.name, "note", entry.summary, ["; ".join(facts)] * bool(facts) + rules)
+        yield Entry(
+            f"{entry.name}:", "note", entry.summary, ["; ".join(facts)] * bool(facts) + rules
+        )
 
 
 def _several(report: Report, reports: list[Report], everything: bool) -> Iterator[Block]:
     yield from problems(report, everything)
     for each in reports:
-        if blocks := outline(each, everything=True) if everything else list(problems(each, False)):
+        brief = [*problems(each, False), *sweep(each)]
+        if blocks := outline(each, everything=True) if everything else brief:
             yield from (Heading(each.model or ""), *blocks)
     rows = [
         (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from graphopt.findings import Finding
-from graphopt.report.model import Agreement, Missing, Size
+from graphopt.report.model import Agreement, Constraint, Missing, Report, Size
 
 _UNPRINTABLE = re.compile(r"[^ -~]")
 
@@ -52,6 +52,15 @@ def agreement_text(agreement: Agreement | None) -> str:
 def listed(items: list[str], most: int) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
+
+
+def condition_text(constraint: Constraint) -> str:
+    return constraint.condition + " (unless an input is empty)" * constraint.unless_empty
+
+
+def subject(report: Report) -> str:
+    """The models that a report is about."""
+    return listed([report.model, *report.other_models] if report.model else [], 2)
 
 
 def headline(finding: Finding) -> str:

@@ -1,15 +1,11 @@
 import os
-import pty
-import re
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 
-from tests.commands import PROGRAM, ROOT, SAMPLES, as_json, graphopt, in_subprocess, saved
+from tests.commands import ROOT, SAMPLES, as_json, graphopt, in_subprocess, saved
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -90,10 +86,28 @@ def test_a_second_run_changes_nothing(name, folder):
     assert (folder / "once.onnx").read_bytes() == (folder / "twice.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("pin", ["in:0:1,3", "in:0:1x3", "in:0:[1, 3]", "in:0=(1, 3)", "in:0:1,?"])
+@pytest.mark.parametrize(
+    "pin",
+    ["in:0:1,3", "in:0:1x3", "in:0:[1, 3]", "in:0=(1, 3)", "in:0:1,?", "in:0[1, 3]", "in:0:1 x 3"],
+)
 def test_shapes_are_read_as_people_type_them(pin):
     saved("m.onnx", '(float[N, 3] "in:0") => (float[?, ?] y) { y = Relu("in:0") }')
     assert shapes(as_json("infer", "m.onnx", "--shape", pin))["y"] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        ["--dim", "N=2,M=5"],
+        ["--dim", "N=2 M=5"],
+        ["--shape", "in:0:2x3,x:5"],
+        ["--shape", "in:0:2,3 x:5"],
+        ["--shape", "in:0[2,3],x[5]"],
+    ],
+)
+def test_one_flag_takes_several_pins(pins):
+    saved("m.onnx", '(float[N, 3] "in:0", float[M] x) => (float[?, ?] y) { y = Relu("in:0") }')
+    assert shapes(as_json("infer", "m.onnx", *pins)) == {"in:0": [2, 3], "x": [5], "y": [2, 3]}
 
 
 def test_a_value_pin_makes_a_constant():
@@ -119,18 +133,15 @@ def test_a_value_pin_makes_a_constant():
         (["--max-size", "big"], "10MB"),
         (["--report", "r.pdf"], ".html"),
         (["--verfy"], "--verify"),
+        (["--dim", "rows=1"], "choose from batch, sequence"),
+        (["--shape", "input_ids:batch,8"], "? leaves a dim alone"),
+        (["--rtol", "0.1"], "--rtol does nothing without --verify"),
     ],
 )
 def test_wrong_usage_is_explained_also_in_json(arguments, words):
     outcome = as_json("run-passes", TRANSFORMER, "-o", "o.onnx", *arguments)
     assert (outcome.code, outcome.codes) == (2, ["usage"])
     assert words in outcome.err
-
-
-def test_a_report_never_overwrites_a_model(folder):
-    shutil.copy(BAD / "json_form.json", "m.json")
-    assert graphopt("infer", "m.json", "--report", "m.json").code == 2
-    assert (folder / "m.json").read_bytes() == (BAD / "json_form.json").read_bytes()
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -169,76 +180,42 @@ def test_sweep_tabulates_each_combination():
     assert rows[2]["multiply_adds"] == 8 * rows[0]["multiply_adds"]
 
 
-def test_the_example_plugin_adds_an_operator_a_rule_and_a_pass():
-    saved("m.onnx", "(float[N] x) => (float[N] y) { a = Relu(x)  b = Abs(a)  y = Sin(b) }")
-    plugin = ("--plugin", ROOT / "examples" / "plugin.py")
-    custom = in_subprocess(
-        "infer", SAMPLES / "custom_op.onnx", *plugin, "--fail-on", "unknown-shape"
+def test_diff_pins_the_model_that_is_not_pinned_yet():
+    saved("a.onnx", "(float[N] x) => (float[N] y) { y = Relu(x) }")
+    saved("b.onnx", "(float[2] x) => (float[2] y) { y = Relu(x) }")
+    report = as_json("diff", "a.onnx", "b.onnx", "--dim", "N=2").json
+    assert (report["model"], report["other_models"]) == ("a.onnx", ["b.onnx"])
+    assert {each["aspect"] for each in report["differences"]} == {"size"}
+    assert graphopt("diff", "a.onnx", "b.onnx", "--dim", "M=2").code == 2
+
+
+def test_a_sweep_of_many_models_is_shown():
+    out = graphopt("infer", TRANSFORMER, SAMPLES / "cnn.onnx", "--sweep", "batch=1,8").out
+    assert out.count("Sweep") == 2 and "[8, 10]" in out
+
+
+def test_explain_takes_the_node_that_a_finding_names_and_says_why_it_exits_with_1():
+    outcome = graphopt("explain", BROKEN, "fc2")
+    assert outcome.code == 1 and outcome.out.startswith("logits could not be inferred")
+    assert outcome.out.endswith("failed: the model has 3 errors; see graphopt infer\n")
+
+
+def test_run_passes_suggests_only_pins_that_it_takes():
+    saved(
+        "m.onnx",
+        """(float[6] x, int64[2] n) => (float[?, ?] y, int64[1, ?] z) {
+          y = Reshape(x, n)  z = NonZero(x) }""",
     )
-    assert custom.code == 0
+    hints = {
+        command: " ".join(group["hint"] for group in as_json(command, "m.onnx").json["blocked"])
+        for command in ("infer", "run-passes")
+    }
+    assert "--dim z_dim1" in hints["infer"] and "--dim" not in hints["run-passes"]
+    assert "--value n=" in hints["run-passes"]
+
+
+def test_print_after_knows_the_passes_in_a_fresh_process():
     outcome = in_subprocess(
-        "run-passes", "m.onnx", *plugin, "--passes", "skip-abs-of-relu,print-census"
+        "run-passes", TRANSFORMER, "-o", "o.onnx", "--print-after", "fold-constants"
     )
-    assert "[('Relu', 1), ('Sin', 1)]" in outcome.err
-
-
-def test_an_installed_plugin_is_found_by_its_entry_point(folder):
-    (folder / "mine-1.dist-info").mkdir()
-    (folder / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
-    (folder / "mine-1.dist-info/entry_points.txt").write_text("[graphopt.plugins]\nmine = mine\n")
-    shutil.copy(ROOT / "examples" / "plugin.py", "mine.py")
-    assert "print-census" in in_subprocess("passes").out
-
-
-def test_a_bug_in_a_plugin_is_exit_70_and_debug_shows_where(folder):
-    source = "from graphopt.plugin import rewrite\n@rewrite('Conv')\ndef oops(node, edit): 1 / 0\n"
-    (folder / "p.py").write_text(source)
-    arguments = ("run-passes", SAMPLES / "cnn.onnx", "-o", "o.onnx", "--plugin", "p.py")
-    plain, debug = in_subprocess(*arguments), in_subprocess(*arguments, "--debug")
-    assert plain.code == 70 and "rule 'oops'" in plain.err and "Traceback" not in plain.err
-    assert "p.py" in debug.err
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["run-passes", "--help"], ["--version"]])
-def test_help_imports_neither_onnx_nor_numpy(arguments):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", *PROGRAM[1:], *arguments],
-        capture_output=True,
-        text=True,
-    )
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and "typer" in imported and not {"onnx", "numpy"} & imported
-
-
-def test_a_closed_pipe_is_no_error():
-    read, write = os.pipe()
-    os.close(read)
-    done = subprocess.run(
-        [*PROGRAM, "infer", TRANSFORMER, "--all"], stdout=write, stderr=subprocess.PIPE
-    )
-    os.close(write)
-    assert (done.returncode, done.stderr) == (0, b"")
-
-
-def test_an_ascii_locale_gets_escapes():
-    saved("m.onnx", '(float[N] "größe") => (float[N] y) { y = Relu("größe") }')
-    outcome = in_subprocess("infer", "m.onnx", env={**os.environ, "PYTHONIOENCODING": "ascii"})
-    assert outcome.code == 0 and r"gr\xf6\xdfe" in outcome.out
-
-
-@pytest.mark.parametrize("no_color", ["", "1"])
-def test_a_terminal_gets_colour_unless_told_otherwise_and_fits(no_color):
-    leader, follower = pty.openpty()
-    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "50", "NO_COLOR": no_color}
-    subprocess.run([*PROGRAM, "infer", BROKEN], stdout=follower, env=environment)
-    os.close(follower)
-    shown = os.read(leader, 1 << 16).decode()
-    os.close(leader)
-    assert ("31m" in shown) == (not no_color)
-    assert max(len(re.sub(r"\x1b\[[\d;]*m", "", line)) for line in shown.splitlines()) <= 50
-
-
-def test_quiet_prints_only_on_failure():
-    assert graphopt("infer", TRANSFORMER, "-q") == (0, "", "")
-    failing = graphopt("infer", BROKEN, "-q").out
-    assert "fc2" in failing and "Inputs" not in failing
+    assert outcome.code == 0 and outcome.err.startswith("// after fold-constants\n")

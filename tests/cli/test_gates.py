@@ -15,6 +15,10 @@ pytestmark = pytest.mark.usefixtures("folder")
         ("transformer", "--max-size 10kB", ["file-too-large"]),
         ("transformer", "--max-size 1MiB --max-nodes 1000", []),
         ("transformer", "--forbid-op Erf,Loop", ["forbidden-operator"]),
+        ("transformer", "--forbid-op ai.onnx::Erf", ["forbidden-operator"]),
+        ("transformer", "--forbid-op Erff --fail-on warning", ["warnings"]),
+        ("transformer", "--forbid-op FancyActivation --fail-on warning", []),
+        ("custom_op", "--forbid-op com.example.FancyActivation", ["forbidden-operator"]),
         ("control_flow", "--forbid-op If", ["forbidden-operator"]),
         ("detector", "", []),
         ("detector", "--fail-on unknown-shape", ["unknown-shape"]),
@@ -33,7 +37,12 @@ def test_gates(command, name, flags, errors, folder):
 def test_ignoring_an_error_does_not_get_a_broken_model_optimized():
     saved("m.onnx", "(float[2] x, float[3] u) => (float[?] y) { y = Add(x, u) }")
     assert graphopt("infer", "m.onnx", "--ignore", "shape-mismatch").code == 0
-    assert graphopt("run-passes", "m.onnx", "--ignore", "shape-mismatch").code == 1
+    outcome = as_json("run-passes", "m.onnx", "--ignore", "shape-mismatch", "--max-nodes", 0)
+    assert (outcome.code, outcome.codes) == (1, ["shape-mismatch"])
+
+
+def test_constant_nodes_can_be_forbidden():
+    assert graphopt("infer", SAMPLES / "transformer.onnx", "--forbid-op", "Constant").code == 1
 
 
 def export(number, rows="N", extra=""):
@@ -89,3 +98,51 @@ def test_a_file_that_is_no_baseline_is_refused(text, folder):
     (folder / "base.json").write_text(text)
     outcome = graphopt("infer", SAMPLES / "cnn.onnx", "--baseline", "base.json")
     assert outcome.code == 3 and "the baseline base.json" in outcome.err
+
+
+def test_the_report_of_a_run_that_read_no_model_is_no_baseline():
+    graphopt("infer", "absent.onnx", "--report", "base.json")
+    outcome = graphopt("infer", SAMPLES / "cnn.onnx", "--baseline", "base.json")
+    assert outcome.code == 3 and "describes no model" in outcome.err
+
+
+def chain(length, declared=""):
+    """With `declared`, each inner variable has that shape in the file."""
+    nodes = " ".join(f"v{i + 1} = Relu(v{i})" for i in range(length))
+    stale = ", ".join(f"float[{declared}] v{i + 1}" for i in range(length) if declared)
+    return saved(
+        "m.onnx", f"(float[N] v0) => (float[N] y) <{stale}> {{ {nodes} y = Neg(v{length}) }}"
+    )
+
+
+@pytest.mark.parametrize(
+    "gate",
+    ["--max-nodes=1", "--max-size=1", "--require-static", "--forbid-op=Relu", "--fail-on=warning"],
+)
+def test_a_known_amount_may_shrink_but_not_grow(gate):
+    declared = "1, 2" if "warning" in gate else ""
+    assert graphopt("infer", chain(8, declared), gate, "--report", "base.json").code == 1
+    runs = (
+        graphopt("infer", chain(n, declared), gate, "--baseline", "base.json") for n in (2, 7, 8, 9)
+    )
+    assert [run.code for run in runs] == [0, 0, 0, 1]
+
+
+def test_a_new_model_does_not_take_a_namesake_for_its_baseline(folder):
+    def add(name, size):
+        (folder / "models" / name).mkdir(parents=True)
+        saved(f"models/{name}/m.onnx", f"(float[{size}] x) => (float[{size}] y) {{ y = Neg(x) }}")
+
+    add("a", 1), add("b", 2)
+    graphopt("infer", folder / "models", "--report", "base.json")
+    add("c", 3)
+    assert graphopt("infer", "models", "--baseline", "base.json").code == 0
+    saved("models/b/m.onnx", "(float[1] x) => (float[1] y) { y = Neg(x) }")
+    assert graphopt("infer", "models", "--baseline", "base.json").code == 1
+
+
+def test_the_items_of_a_sequence_are_part_of_the_interface():
+    text = "(seq({}[2]) x) => (int64 y) {{ y = SequenceLength(x) }}"
+    graphopt("infer", saved("m.onnx", text.format("float")), "--report", "base.json")
+    outcome = as_json("infer", saved("m.onnx", text.format("int32")), "--baseline", "base.json")
+    assert outcome.codes == ["interface-changed"]

@@ -1,0 +1,53 @@
+"""Running one function on many models, each in a process of a pool."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from graphopt.extensions import load_plugins, loaded_plugins
+from graphopt.findings import FileError
+from graphopt.report.model import Report
+
+
+def in_parallel(
+    work: Callable[[Path, Path | None], Report],
+    models: Sequence[Path],
+    targets: Sequence[Path | None],
+    jobs: int,
+) -> Iterator[Report]:
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(jobs, initializer=_start, initargs=(loaded_plugins(),)) as pool:
+        try:
+            futures = [pool.submit(work, *pair) for pair in zip(models, targets, strict=True)]
+            for model, future in zip(models, futures, strict=True):
+                try:
+                    yield future.result()
+                except BrokenProcessPool:
+                    reason = "a worker was killed, perhaps for lack of memory; try --jobs 1"
+                    yield Report.of_error("infer", str(model), FileError(reason))
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
+            raise
+
+
+def _start(plugins: Sequence[Path]) -> None:
+    """Ctrl-C is left to the parent, and a worker never outlives it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    sys.stdout = sys.stderr
+    load_plugins(plugins)
+
+
+def _end_with_parent() -> None:
+    if (parent := multiprocessing.parent_process()) is not None:
+        parent.join()
+        os._exit(1)
