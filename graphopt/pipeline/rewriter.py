@@ -203,12 +203,21 @@ class Rewriter(Queries):
                 node.graph.remove(node)
         for old, new in pairs:
             _hand_over(old, new)
-            old.replace_uses(new)
+            self._move_uses(old, new)
             orphans.append(old)
         if pairs and takes_over:
             self._erase(root, orphans)
         self.erase_unused(orphans + [value for node in added for value in node.outputs])
         return bool(pairs)
+
+    def _move_uses(self, old: Value, new: Value) -> None:
+        if needs_copy(old, new) and self.fact(new).constant is not None:
+            # Left to `settle_names`, the copy would come too late to be folded.
+            copy = old.graph.insert(Node("Identity", [new], [Value()], opset=self.opset))
+            sink = old.graph.sink
+            for index in [index for user, index in old.uses if user is sink]:
+                sink.set_input(index, copy.output)
+        old.replace_uses(new)
 
     def _is_worthwhile(self, old: Value, new: Value) -> bool:
         if old is new or old.mutable or new.mutable:

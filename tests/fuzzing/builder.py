@@ -16,13 +16,14 @@ F16, F32, F64, I8, U8, I32, I64, BOOL = map(
     np.dtype, ["f2", "f4", "f8", "i1", "u1", "i4", "i8", "?"]
 )
 INT64_MAX = 2**63 - 1
-WILD_TRIAL = TRIALS - 1  # Its inputs hold NaN, infinities, -0.0 and the limits of integer types.
+WILD_TRIAL = TRIALS - 1  # Its inputs hold NaN, infinities, -0.0 and very large integers.
 
 _SIZES = [(2, 3, 5), (1, 1, 1, 2), (0, 0, 1, 3), (0, 1, 2, 3, 4), (4, 6, 7, 8), (2, 3, 4)]
 # On floats, no rewrite of these operators may change a bit, the sign of a zero aside.
+# MaxPool is left out, since ONNX Runtime's turns NaN and -inf into the lowest float.
 _EXACT = frozenset(
     """Abs Add Cast CastLike Ceil Clip Concat ConcatFromSequence ConstantOfShape Dropout Expand
-    Flatten Floor Gather GatherElements GatherND Identity Max MaxPool Min Neg Optional
+    Flatten Floor Gather GatherElements GatherND Identity Max Min Neg Optional
     OptionalGetElement Pad Reciprocal ReduceMax ReduceMin Relu Reshape ScatterND SequenceAt
     SequenceConstruct SequenceEmpty SequenceErase SequenceInsert Sign Slice Split SplitToSequence
     Squeeze Sub Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
@@ -241,7 +242,9 @@ def code(dtype):
 def _wild_values(dtype):
     if dtype.kind == "f":
         return [np.nan, np.inf, -np.inf, -0.0, 0.0]
-    return [np.iinfo(dtype).min + 1, np.iinfo(dtype).max, 100]
+    if dtype == I64:  # ONNX Runtime's ReduceSum is inexact beyond 2**53.
+        return [-(2**31) - 3, 2**32 + 1, 100]
+    return [np.iinfo(dtype).min, np.iinfo(dtype).max, 100]
 
 
 @functools.cache

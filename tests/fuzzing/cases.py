@@ -10,6 +10,7 @@ from graphopt.pipeline import schedule
 from tests.fuzzing import algebra, control, fused, layers, layout  # noqa: F401
 from tests.fuzzing.builder import BOOL, F16, F32, F64, I32, I64, U8, Builder, code
 from tests.fuzzing.growing import grow, is_handy
+from tests.fuzzing.mutation import mutate
 from tests.fuzzing.sizes import is_fixed
 
 
@@ -18,6 +19,7 @@ class Case(NamedTuple):
     feeds: dict  # By trial.
     tensors: dict  # What the generator knows of each, by name.
     options: dict
+    is_mutated: bool
 
 
 def generate(seed):
@@ -26,18 +28,21 @@ def generate(seed):
     for _ in range(b.randint(2, 5)):
         if b.chance(0.15) or not is_handy(x):
             b.keep(x)
-            x = b.choice([y for y in b.root.tensors if is_handy(y)])
+            x = b.choice([y for y in b.root.tensors if is_handy(y)] or [x])
         x = grow(b, x)
     b.keep(x)
     leak_rate = b.one_of(0, 0, 0, 0.05, 0.2)
     for inner in b.root.tensors:
         if b.chance(leak_rate):
             b.keep(inner)
+    is_mutated = b.chance(0.3) and not any(n.op_type in ("If", "Loop") for n in b.root.nodes)
+    for _ in range(b.randint(1, 2) * is_mutated):
+        mutate(b)
     feeds = {trial: feed for trial, feed in enumerate(b.feeds) if trial not in b.dropped}
     options = _options(b)
     for name, size in options.get("dims", {}).items():
         feeds = {trial: feed for trial, feed in feeds.items() if b.symbols[name][trial] == size}
-    return Case(_model(b), feeds, b.tensors, options)
+    return Case(_model(b), feeds, b.tensors, options, is_mutated)
 
 
 def registered_names():

@@ -115,7 +115,7 @@ def _rotated(b, x):
     return b.either("Add", kept, b.either("Mul", turned, b.op("Sin", angles)))
 
 
-@motif(6, (F32,), finite=True)
+@motif(9, (F32,), finite=True)
 def attention(b, x):
     x = x if x.rank == 3 and rows(b, x) is x else b.input([b.dim(), b.dim(), 4])
     memory = x if b.chance(0.7) else b.input([x.shape[0], b.dim(), 4])
@@ -137,7 +137,7 @@ def attention(b, x):
         k, v = (b.keep(moves.concat(b, [b.input(dims), y], y.rank - 2)) for y in (k, v))
     if groups > 1:
         k, v = repeat_heads(b, k, groups), repeat_heads(b, v, groups)
-    if b.opset >= 23 and heads and b.chance(0.2):
+    if b.opset >= 23 and heads and b.chance(0.35):
         y = b.op("Attention", q, k, v)
     else:
         y = matmul(b, _attention_weights(b, q, k), v)

@@ -4,12 +4,14 @@ import contextlib
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 import graphopt
 from graphopt.inference import Inference
 from graphopt.io import read_model
 from graphopt.pipeline import CheckEach, Instrument
 from tests.fuzzing.builder import F16, WILD_TRIAL
+from tests.fuzzing.moves import is_outside_contract
 from tests.support import check_fact, open_session
 
 _TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # By the bytes of a float, of a tensor's largest element.
@@ -79,12 +81,29 @@ def original_runs(case):
         raise Void(str(error)) from None
     for trial, feed in case.feeds.items():
         try:
-            found[trial] = probe(feed)
+            tensors = probe(feed)
         except Exception as error:
             reason = str(error)
+            continue
+        if not (case.is_mutated and _has_exempt_reshape(case.model, feed | tensors)):
+            found[trial] = tensors
     if not found:
         raise Void(reason)
     return found
+
+
+def _has_exempt_reshape(model, tensors):
+    """The generator drops such trials itself, but can't foresee what a mutation brings."""
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    literal = {node.output[0] for node in model.graph.node if node.op_type == "Constant"}
+    for node in model.graph.node:
+        if node.op_type == "Reshape":
+            x, target = ((stored | tensors)[name] for name in node.input)
+            computed = [node.input[1] not in literal | stored.keys()] * target.size
+            allowzero = any(attribute.i for attribute in node.attribute)
+            if is_outside_contract(x.shape, target.ravel().tolist(), computed, allowzero):
+                return True
+    return False
 
 
 def judge(case, thorough=False):

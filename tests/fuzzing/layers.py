@@ -13,12 +13,12 @@ def _image(b, x):
     """x, if it has channels and one or two spatial axes that aren't too short, or a new input."""
     if x.rank in (3, 4) and is_fixed(x.shape[1]) and min(size_in(0, d) for d in x.shape[1:]) > 1:
         return x
-    spatial = [b.one_of(4, 5, b.dim(1)) for _ in range(b.randint(1, 2))]
+    spatial = [b.one_of(4, 5, 5, b.dim(1)) for _ in range(b.randint(1, 2))]
     return b.input([b.dim(), b.one_of(1, 2, 4), *spatial], x.dtype)
 
 
 def _padded(b, x, fill):
-    if b.chance(0.6):
+    if b.chance(0.4):
         return x
     sides = [[0, 0, *(b.randrange(2) for _ in x.shape[2:])] for _ in range(2)]
     sides[0][0] = b.near(0, 1)
@@ -28,7 +28,7 @@ def _padded(b, x, fill):
 def _window(b, x, dilates):
     """The attributes of a sliding window, and the spatial dims of its result."""
     count = x.rank - 2
-    kernel = [b.randint(1, min(3, size_in(0, dim))) for dim in x.shape[2:]]
+    kernel = [min(b.one_of(1, 2, 3, 3), size_in(0, dim)) for dim in x.shape[2:]]
     strides = [b.one_of(1, 1, 2) for _ in kernel]
     settings = {"kernel_shape": kernel, "strides": strides}
     pads = [b.randrange(k) * b.randrange(2) for k in kernel * 2]
@@ -82,6 +82,8 @@ def pool(b, x):
         op_type, settings = "MaxPool", {}
         x = _padded(b, b.op("Relu", x), 0) if b.chance(0.5) else _padded(b, x, -math.inf)
     window, spatial = _window(b, x, op_type == "MaxPool" and b.opset >= 10)
+    if not x.finite and set(window["kernel_shape"]) == {1}:
+        return None  # ONNX Runtime would turn the padding's -inf into the lowest float.
     return b.op(op_type, x, shape=(*x.shape[:2], *spatial), **window, **settings)
 
 

@@ -82,7 +82,9 @@ def pad(b, x, pads, fill=None, mode=None):
     if b.opset >= 18 and axes and b.chance(0.3):
         pads = [pads[axis + side] for side in (0, x.rank) for axis in axes]
         settings["axes"] = [b.spelled(axis, x.rank) for axis in axes]
-    return b.op("Pad", x, shape=shape, pads=pads, mode=mode, **settings)
+    padded = b.op("Pad", x, shape=shape, pads=pads, mode=mode, **settings)
+    padded.finite &= math.isfinite(fill or 0)
+    return padded
 
 
 def reduce(b, op_type, x, axes, keep):
@@ -117,12 +119,24 @@ def reshape(b, x, dims):
     unknown = [axis for axis, entry in enumerate(entries) if not is_fixed(entry)]
     if dims and b.chance(0.6 if len(unknown) == 1 else 0.15):
         entries[b.choice(unknown or range(len(dims)))] = -1
-    for trial in () if allowzero else b.scope.trials:
-        pairs = zip(entries, sizes_in(trial, x.shape), strict=False)
-        if any(not is_fixed(e) and size_in(trial, e) == 0 and copied for e, copied in pairs):
-            b.dropped.add(trial)  # The assumption that a computed size of 0 copies no dim.
+    for trial in b.scope.trials:
+        source, target = sizes_in(trial, x.shape), sizes_in(trial, entries)
+        computed = [not is_fixed(entry) for entry in entries]
+        if is_outside_contract(source, target, computed, allowzero):
+            b.dropped.add(trial)
     target = entries if is_fixed(*entries) and b.chance(0.8) else vector(b, entries)
     return b.op("Reshape", x, target, shape=dims, allowzero=1 if allowzero else None)
+
+
+def is_outside_contract(source, target, computed, allowzero):
+    """Whether nothing is promised for a Reshape of these sizes."""
+    if allowzero:
+        # The specification forbids a -1 beside a 0. ONNX Runtime divides the sizes that aren't 0,
+        # which is what inference says too if the zeros have merely been kept.
+        return -1 in target and 0 in target and source.count(0) != target.count(0)
+    # The assumption that a computed size that is 0 for an empty tensor copies no dim.
+    triples = zip(computed, target, source, strict=False)
+    return 0 in source and any(flag and not size and copied for flag, size, copied in triples)
 
 
 def shape_of(b, x):
