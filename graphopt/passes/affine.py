@@ -12,6 +12,7 @@ from graphopt.ir import Array, ArrayTensor, DType, Node, Tensor, Value
 from graphopt.ir.views import MappedTensor, rows_of
 from graphopt.passes.computing import KEPT_BYTES, MAX_STEPS, steps_to
 from graphopt.passes.duplicates import SMALL_ELEMENTS
+from graphopt.passes.roundings import is_rounded_next
 from graphopt.pipeline import Rewriter
 
 FLOATS = (DType.FLOAT, DType.FLOAT16, DType.DOUBLE)
@@ -65,7 +66,9 @@ def as_affine(node: Node, edit: Rewriter) -> Affine | None:
 def _arithmetic(node: Node, operand: Value, edit: Rewriter) -> Affine | None:
     is_first = operand is node.inputs[0]
     data = parameter(node.inputs[is_first], edit)
-    if data is None or (node.key == "Div" and not is_first):
+    if data is None:
+        return None
+    if node.key == "Div" and (not is_first or is_rounded_next(edit, node.output)):
         return None
     axes = [axis - data.ndim for axis, size in enumerate(data.shape) if size != 1]
     if len(axes) > 1 or not np.isfinite(data).all():

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Node, Value
 from graphopt.passes.elements import fills_output
+from graphopt.passes.roundings import is_rounded_next
 from graphopt.pipeline import Rewriter, RulePass
 
 rewrite = RulePass("simplify-arithmetic", "Merge constants, negations and reciprocals.")
@@ -38,7 +39,7 @@ def divide_instead_of_reciprocal(node: Node, edit: Rewriter) -> Value | None:
         if inverse.key == "Reciprocal" or (
             edit.scalar(inverse.inputs[0]) == 1 and fills_output(edit, b, inverse)
         ):
-            return edit.add("Div", a, b)
+            return None if is_rounded_next(edit, node.output) else edit.add("Div", a, b)
     return None
 
 
@@ -77,7 +78,7 @@ def merge_factors(node: Node, edit: Rewriter) -> Value | None:
     dtype = edit.dtype(node.output)
     if dtype.is_integer and inner.key == node.key == "Mul":
         return edit.add("Mul", x, np.asarray(np.multiply(a, b)))
-    if dtype not in _WIDE_FLOATS:
+    if dtype not in _WIDE_FLOATS or is_rounded_next(edit, node.output):
         return None
     with np.errstate(all="ignore"):
         first = a.astype(float) ** (1 if inner.key == "Mul" else -1)

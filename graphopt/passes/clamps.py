@@ -72,7 +72,7 @@ def merge_clamps(node: Node, edit: Rewriter) -> Value | None:
     if (low, high) == (outer.low, outer.high):
         return edit.copy(node, [inner.x if v is outer.x else v for v in node.inputs]).output
     dtype = edit.dtype(node.output)
-    if not can_add(edit, "Clip", dtype):
+    if not can_add(edit, "Clip", edit.dtype(inner.x)):
         return None
     return edit.add("Clip", inner.x, min=_typed(low, dtype), max=_typed(high, dtype))
 

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from graphopt.ir import ABSENT, Node, Value
-from graphopt.ops import is_pure
+from graphopt.passes.formulas import consumer
 from graphopt.passes.quantized import in_quantized_group, reads_dequantized
 from graphopt.passes.windows import Cut, sliced, window_of
 from graphopt.pipeline import Rewriter, RulePass, Stage, Unit, editable_graphs, graph_pass
@@ -48,10 +48,8 @@ def merge_concats(node: Node, edit: Rewriter) -> Value | None:
 
 
 def _is_nested(node: Node, edit: Rewriter) -> bool:
-    user = node.output.sole_user
-    if user is None or user.key != "Concat" or user.pinned or user.graph is not node.graph:
-        return False
-    return _axis(node, edit) == _axis(user, edit)
+    user = consumer(node.output, "Concat")
+    return user is not None and _axis(node, edit) == _axis(user, edit)
 
 
 @rewrite("Concat")
@@ -135,16 +133,13 @@ def _element_window(gather: Node, edit: Rewriter) -> tuple[int, Dim, Dim] | None
 @rewrite("Split")
 def merge_splits(node: Node, edit: Rewriter) -> None:
     """Split(a part of Split(x)) -> Split(x)"""
-    if not any((u := value.sole_user) and u.key == "Split" for value in node.outputs):
+    if not any(consumer(value, "Split") for value in node.outputs):
         return
     axis, parts = _axis(node, edit), []
     for value in node.outputs:
-        user = value.sole_user
-        nested = user is not None and user.key == "Split" and user.inputs[0] is value
-        if user and nested and user.graph is node.graph and is_pure(user):
-            parts += user.outputs if _axis(user, edit) == axis else [value]
-        else:
-            parts.append(value)
+        user = consumer(value, "Split")
+        is_nested = user and user.inputs[0] is value and _axis(user, edit) == axis
+        parts += user.outputs if user and is_nested else [value]
     lengths = [None if part is ABSENT else _length(part, axis, edit) for part in parts]
     if len(parts) > len(node.outputs) and all(isinstance(length, int) for length in lengths):
         merged = edit.add_node("Split", node.inputs[:1], len(parts), axis=axis, split=lengths)

@@ -10,9 +10,8 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from graphopt.ir import DType, Node, Value
-from graphopt.ops.rules import plain
-from graphopt.ops.slicing import cuts
 from graphopt.passes.elements import fills_output
+from graphopt.passes.windows import window_of
 from graphopt.pipeline import Rewriter
 
 Polynomial: TypeAlias = dict[int, float]
@@ -78,23 +77,17 @@ def squared(edit: Rewriter, value: Value) -> Value | None:
 
 
 def start_of_piece(edit: Rewriter, value: Value, axis: int) -> int | None:
-    """Where the output of a Split, or of a Slice of this axis alone in steps of 1, starts."""
-    node = value.produced_by("Slice", "Split")
-    shape = edit.shape(node.inputs[0]) if node else None
-    if node is None or not shape:
-        return None
-    if node.key == "Split":
-        if node.attributes.get("axis", 0) % len(shape) != axis or value.index > _DEPTH:
-            return None
-        before = [edit.shape(piece) for piece in node.outputs[: value.index]]
-        sizes = plain([piece[axis] for piece in before if piece])
-        return sum(sizes) if sizes is not None and len(sizes) == len(before) else None
-    starts, ends = edit.setting(node, "starts"), edit.setting(node, "ends")
-    axes, steps = edit.setting(node, "axes", ()), edit.setting(node, "steps", (1,))
-    if not (starts and ends) or axes not in ((axis,), (axis - len(shape),)) or steps != (1,):
-        return None
-    cut = cuts(shape, starts, ends, axes)[axis]
-    return cut.start if cut and isinstance(cut.start, int) else None
+    """Where the output of a Split or a Slice starts, if it is one run of this axis alone."""
+    node = value.producer
+    assert node is not None
+    if node.key == "Slice":
+        taken, start, _ = window_of(node, edit) or (None, None, None)
+    else:
+        taken = node.attributes.get("axis", 0) % (edit.rank(value) or 1)
+        before = node.outputs[: min(value.index, _DEPTH)]
+        sizes = [shape[taken] for piece in before if (shape := edit.shape(piece))]
+        start = sum(sizes) if len(sizes) == value.index else None
+    return start if taken == axis and isinstance(start, int) else None
 
 
 def polynomial(edit: Rewriter, value: Value, x: Value, depth: int = _DEPTH) -> Polynomial | None:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from graphopt.ir import Node, Value
+from graphopt.passes.borders import border_of
 from graphopt.pipeline import Rewriter, RulePass
 from graphopt.symbolic import less
 
@@ -49,25 +50,20 @@ def pad_in_max_pool(node: Node, edit: Rewriter) -> Value | None:
 def _padding(node: Node, edit: Rewriter) -> _Padding | None:
     """The Pad before a window, if it only adds a constant around the spatial axes."""
     pad = node.inputs[0].produced_by("Pad")
-    if pad is None or pad.attributes.get("mode", "constant") != "constant":
+    if pad is None or node.attributes.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return None
-    if node.attributes.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+    source, border = pad.inputs[0], border_of(pad, edit)
+    if border is None or source.produced_by("DequantizeLinear"):
         return None
-    source, rank = pad.inputs[0], edit.rank(pad.output)
-    if rank is None or edit.rank(node.output) != rank or source.produced_by("DequantizeLinear"):
+    rank = len(border.pads) // 2
+    if edit.rank(node.output) != rank:
         return None
-    amounts, axes = edit.setting(pad, "pads"), edit.setting(pad, "axes", range(rank))
-    fill = edit.setting(pad, "constant_value" if pad.opset >= 11 else "value", (0,))
-    if not amounts or not axes or not fill or min(amounts) < 0:
-        return None
-    before, after = [0] * rank, [0] * rank
-    for axis, low, high in zip(axes, amounts, amounts[len(axes) :], strict=False):
-        before[axis], after[axis] = low, high
+    before, after = border.pads[:rank], border.pads[rank:]
     own = node.attributes.get("pads") or [0] * (2 * rank - 4)
     if any(before[:2] + after[:2]) or (any(own) and node.attributes.get("auto_pad") == "VALID"):
         return None
     total = [a + b for a, b in zip(own, before[2:] + after[2:], strict=True)]
-    return _Padding(source, fill[0], total)
+    return _Padding(source, border.fill, total)
 
 
 def _suits_pool(node: Node, padding: _Padding, edit: Rewriter) -> bool:
@@ -77,8 +73,7 @@ def _suits_pool(node: Node, padding: _Padding, edit: Rewriter) -> bool:
         return False
     if any(a >= b for a, b in zip(padding.total, attributes["kernel_shape"] * 2, strict=True)):
         return False
-    shape = edit.shape(padding.source)
-    return shape is not None and all(less(0, size) for size in shape[2:])
+    return all(less(0, size) for size in (edit.shape(padding.source) or ())[2:])
 
 
 def _absorb(node: Node, padding: _Padding, edit: Rewriter, **changed: int) -> Value:

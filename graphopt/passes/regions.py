@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import Elementwise, is_a, is_pure
+from graphopt.passes.elements import is_plain
 from graphopt.passes.quantized import reads_dequantized
 from graphopt.pipeline import Rewriter, Unit, editable_graphs
 
@@ -82,6 +83,9 @@ class Region:
         for entry in self.entries:
             if entry.producer is not None and any(v in self.exits for v in entry.producer.inputs):
                 return False
+        # Runtimes fuse a QuantizeLinear with the node before it.
+        if any(user.op_type == "QuantizeLinear" for users in self.exits.values() for user in users):
+            return False
         cost = self.layout.cost(self)
         return cost is not None and cost < 0
 
@@ -108,6 +112,10 @@ def operands_of(node: Node) -> list[Value]:
 
 def is_movable(node: Node, layout: Layout) -> bool:
     if node.is_sink or ABSENT in node.outputs or not layout.accepts(node):
+        return False
+    # A Cast has kernels for 4-bit and 8-bit float types that Reshape and Transpose lack.
+    ends = (node.inputs[0], node.output) if node.key in ("Cast", "BitCast") else ()
+    if not all(is_plain(layout.edit.dtype(value)) for value in ends):
         return False
     return is_pure(node) and not reads_dequantized(node)
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from graphopt.ir import DType, Node, Shape, Value, is_visible
+from graphopt.ir import Node, Shape, Value, is_visible
 from graphopt.ops import Elementwise, Reduction, Reshaping, is_a, narrow
+from graphopt.passes.affine import FLOATS
 from graphopt.passes.regions import Layout, Region, move_regions, operands_of
+from graphopt.passes.size_recipes import SHAPE_RANGE_OPSET
 from graphopt.passes.views import axes_of, reshaped, view_between
 from graphopt.pipeline import Rewriter, Stage, Unit, graph_pass
-from graphopt.symbolic import product
+from graphopt.symbolic import equal, product
 
-_SHAPE_RANGE_OPSET = 15
-_GEMM_TYPES = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16)
 _ALONG_AN_AXIS = {
     "LayerNormalization": -1,
     "RMSNormalization": -1,
@@ -41,7 +41,8 @@ def _after_reshape(node: Node, edit: Rewriter) -> Iterator[tuple[Node, Layout]]:
     new, old = edit.shape(node.inputs[0]), edit.shape(node.output)
     if new is None or old is None:
         return
-    by_rows = bool(new and old and new[-1] == old[-1])
+    # Rows without elements may change in number.
+    by_rows = new and old and new[-1] == old[-1] and equal(product(new[:-1]), product(old[:-1]))
     layout = Regrouped(old[:-1], new[:-1], 1, edit) if by_rows else Regrouped(old, new, 0, edit)
     yield from ((user, layout) for user in node.output.users)
 
@@ -117,12 +118,11 @@ class Regrouped(Layout):
                 self._measured = source
         computed: set[Shape] = set()
         for value, users in region.exits.items():
-            if any(user.op_type == "QuantizeLinear" for user in users):
-                return None
             shape = self._shape(value)
             for wanted in self._wanted(value, users):
                 result = edit.shape(wanted)
-                if result is None or not self._can_give(shape, result):
+                assert result is not None
+                if not self._can_give(shape, result):
                     return None
                 total += (result != shape) - (wanted is not value)
                 if result != shape and view_between(shape, result) is None:
@@ -145,7 +145,7 @@ class Regrouped(Layout):
         if shape == result or view_between(shape, result):
             return True
         head, tail = result[: len(self.old)], result[len(self.old) :]
-        measurable = self._measured is not None and self.edit.opset >= _SHAPE_RANGE_OPSET
+        measurable = self._measured is not None and self.edit.opset >= SHAPE_RANGE_OPSET
         return measurable and head == self.old and all(isinstance(dim, int) for dim in tail)
 
     def _biased(self, node: Node, region: Region) -> tuple[Node, Node] | None:
@@ -154,7 +154,7 @@ class Regrouped(Layout):
         if add is None or add.key != "Add" or add not in region.nodes:
             return None
         fits = self.edit.same_shape(add.output, node.output)
-        return (add, node) if fits and self.edit.dtype(add.output) in _GEMM_TYPES else None
+        return (add, node) if fits and self.edit.dtype(add.output) in FLOATS else None
 
     def enter(self, value: Value) -> Value:
         source = self._source(value)
@@ -172,7 +172,7 @@ class Regrouped(Layout):
         data = [moved.get(value, value) for value in operands_of(node)]
         inputs, last = [*data, *node.inputs[len(data) :]], len(self.new)
         if node.key in _ALONG_AN_AXIS:
-            counted = node.attributes.get("axis", -1) != -1
+            counted = node.attributes.get("axis", _ALONG_AN_AXIS[node.key]) != -1
             return edit.copy(node, inputs, **({"axis": last} if counted else {})).outputs
         if not is_a(node, Reduction) or edit.setting(node, "axes") == (-1,):
             return edit.copy(node, inputs).outputs

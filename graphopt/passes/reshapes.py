@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from graphopt.ir import Node, Value
 from graphopt.ops import Reduction, Reshaping, is_a
-from graphopt.passes.quantized import in_quantized_group
 from graphopt.passes.views import (
     ALLOWZERO_OPSET,
     axes_of,
@@ -48,7 +47,7 @@ def merge_reshapes(node: Node, edit: Rewriter) -> Value | None:
 @rewrite("Reshape")
 def make_target_constant(node: Node, edit: Rewriter) -> Value | None:
     """Reshape(x, Concat(batch, sequence, 12, 64)) -> Reshape(x, [0, 0, 12, 64])"""
-    if len(node.inputs) != 2 or node.inputs[1].producer is None:
+    if node.inputs[1].producer is None:
         return None
     x, computed = node.inputs
     result = edit.shape(node.output)
@@ -141,7 +140,7 @@ def absorb_into_reduction(node: Node, edit: Rewriter) -> Value | None:
     inner = node.inputs[0].producer
     if inner is None or not (is_a(inner, Reduction) or inner.key in ("ArgMax", "ArgMin")):
         return None
-    if inner.pinned or inner.output.sole_user is not node or in_quantized_group(inner):
+    if inner.pinned or inner.output.sole_user is not node:
         return None
     keep = node.key == "Unsqueeze"
     rank = edit.rank(inner.inputs[0])

@@ -13,7 +13,7 @@ from graphopt.ops import Fact
 from graphopt.pipeline import Rewriter
 from graphopt.symbolic import INT64_MAX, Dim, Expr, product
 
-_SHAPE_RANGE_OPSET = 15
+SHAPE_RANGE_OPSET = 15
 _LONGEST_RUN = 8
 _LARGEST_EXPRESSION = 12
 
@@ -98,7 +98,7 @@ class Catalog:
         for start in range(len(shape)):
             for end in range(start + 1, min(len(shape), start + _LONGEST_RUN) + 1):
                 self._offer(self._runs, shape[start:end], value, start)
-        if self._opset < _SHAPE_RANGE_OPSET:
+        if self._opset < SHAPE_RANGE_OPSET:
             self._runs[shape] = value, 0  # Here a part of a shape costs a second node.
 
     def twin(self, fact: Fact) -> Value | None:
@@ -137,7 +137,7 @@ class Catalog:
             tensor, start = place
             if len(dims) == len(self._shapes[tensor]):
                 yield Step("Shape", (tensor,))
-            elif self._opset >= _SHAPE_RANGE_OPSET:
+            elif self._opset >= SHAPE_RANGE_OPSET:
                 yield Step("Shape", (tensor,), (("start", start), ("end", start + len(dims))))
         if place := self._find(self._runs, (first,)):
             yield from _picked(self._whole_shape(place[0]), self._shapes[place[0]], dims)

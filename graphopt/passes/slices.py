@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Value
-from graphopt.passes.quantized import in_quantized_group
+from graphopt.passes.borders import border_of
 from graphopt.passes.windows import ENDLESS, Cut, cut_of, cuts_of, sliced
 from graphopt.pipeline import Rewriter, RulePass
 from graphopt.symbolic import INT64_MAX, Dim, less_equal
@@ -16,8 +16,8 @@ def make_bounds_constant(node: Node, edit: Rewriter) -> Value | None:
     """x[: n - 1], x[2:n] -> x[:-1], x[2:], where n is the axis's size"""
     if all(value.producer is None for value in node.inputs[1:3]):
         return None
-    cuts, shape = cuts_of(node, edit), edit.shape(node.inputs[0])
-    if cuts is None or shape is None or any(cut.step < 0 for cut in cuts.values()):
+    cuts, shape = cuts_of(node, edit), edit.shape(node.inputs[0]) or ()
+    if cuts is None or any(cut.step < 0 for cut in cuts.values()):
         return None
     inputs: list[Value | list[int]] = list(node.inputs)
     for index in (1, 2):
@@ -46,8 +46,8 @@ def merge_slices(node: Node, edit: Rewriter) -> Value | None:
     if inner is None or inner.output.sole_user is not node:
         return None
     x = inner.inputs[0]
-    first, second, shape = cuts_of(inner, edit), cuts_of(node, edit), edit.shape(x)
-    if not first or not second or shape is None:
+    first, second, shape = cuts_of(inner, edit), cuts_of(node, edit), edit.shape(x) or ()
+    if not first or not second:
         return None
     if not all(cut.is_constant for cut in (*first.values(), *second.values())):
         return None if first.keys() & second.keys() else _join_bounds(inner, node, edit)
@@ -119,7 +119,7 @@ def merge_gathers(node: Node, edit: Rewriter) -> Value | None:
 def keep_gathered_axis(node: Node, edit: Rewriter) -> Value | None:
     """Unsqueeze(x[i]) -> x[[i]], for a constant index"""
     inner = node.inputs[0].produced_by("Gather")
-    if inner is None or inner.output.sole_user is not node or in_quantized_group(inner):
+    if inner is None or inner.output.sole_user is not node:
         return None
     index, rank = edit.array(inner.inputs[1]), edit.rank(inner.inputs[0])
     axes = edit.setting(node, "axes")
@@ -136,27 +136,10 @@ def merge_pads(node: Node, edit: Rewriter) -> Value | None:
     inner = node.inputs[0].produced_by("Pad")
     if inner is None or inner.output.sole_user is not node:
         return None
-    first, second = _constant_padding(inner, edit), _constant_padding(node, edit)
-    if first is None or second is None or first[1] != second[1]:
+    first, second = border_of(inner, edit), border_of(node, edit)
+    if first is None or second is None or not first.is_filled_like(second):
         return None
-    pads = [a + b for a, b in zip(first[0], second[0], strict=True)]
+    pads = [a + b for a, b in zip(first.pads, second.pads, strict=True)]
     if len(node.inputs) == 1:
         return edit.copy(node, inner.inputs, pads=pads).output
     return edit.copy(node, [inner.inputs[0], pads, *node.inputs[2:3]]).output
-
-
-def _constant_padding(node: Node, edit: Rewriter) -> tuple[list[int], str] | None:
-    """The pads for all axes, and the fill as text, which tells -0.0 from 0.0."""
-    if node.attributes.get("mode", "constant") != "constant":
-        return None
-    rank, pads = edit.rank(node.inputs[0]), edit.setting(node, "pads")
-    if not rank or not pads or min(pads) < 0:
-        return None
-    axes = edit.setting(node, "axes", range(rank))
-    fill = edit.setting(node, "value" if len(node.inputs) == 1 else "constant_value", (0,))
-    if axes is None or not fill:
-        return None
-    amounts = [0] * 2 * rank
-    for index, axis in enumerate(axes):
-        amounts[axis % rank :: rank] = pads[index :: len(axes)]
-    return amounts, repr(fill[0]).removesuffix(".0")

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphopt.ir import Node, Value
 from graphopt.ir.views import ReshapedTensor, TransposedTensor, has_plain_layout
 from graphopt.ops import Elementwise, Reduction, is_a
+from graphopt.passes.duplicates import SMALL_ELEMENTS
 from graphopt.passes.regions import Layout, Region, move_regions, operands_of
 from graphopt.passes.views import Permutation, axes_of, inverse, permutation, transposed
 from graphopt.passes.windows import cuts_of
 from graphopt.pipeline import Rewriter, Stage, Unit, graph_pass
 
-_SMALL = 16  # A shared constant of up to this many elements may be stored twice.
 _DEFAULT_AXES = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
 _SOFTMAX_OPSET = 13  # Before it, Softmax covers all axes from its own onward.
 
@@ -60,29 +60,28 @@ class Untransposed(Layout):
         constant = self.edit.fact(value).constant
         if constant is None or not self.changes(value):
             return self.edit.rank(value) == len(self.perm) or not self.changes(value)
-        owned = constant.size <= _SMALL or (len(value.uses) == 1 and value.producer is None)
+        owned = constant.size <= SMALL_ELEMENTS or (len(value.uses) == 1 and value.producer is None)
         return owned and has_plain_layout(constant) and self._weight(value).fits
 
     def changes(self, operand: Value) -> bool:
         shape = self.edit.shape(operand)
         return shape is None or any(dim != 1 for dim in shape)
 
-    def cost(self, region: Region) -> int | None:
+    def cost(self, region: Region) -> int:
         total = 0
         for entry in region.entries:
             if self.edit.fact(entry).constant is None:
                 perm = self._permutation(entry.producer)
                 total += (perm != self.perm) - (perm is not None and region.uses_up(entry))
         for users in region.exits.values():
-            if any(user.op_type == "QuantizeLinear" for user in users):
-                return None
             perms = [self._permutation(user) for user in users]
             total += (None in perms) - perms.count(inverse(self.perm))
         return total
 
     def _permutation(self, node: Node | None) -> Permutation | None:
-        movable = node is not None and node.key == "Transpose" and not node.pinned
-        return permutation(node, self.edit) if node is not None and movable else None
+        if node is None or node.key != "Transpose" or node.pinned:
+            return None
+        return permutation(node, self.edit)
 
     def _weight(self, value: Value) -> TransposedTensor:
         constant = self.edit.fact(value).constant
