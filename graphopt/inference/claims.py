@@ -19,11 +19,14 @@ from graphopt.ir import (
     TensorType,
     Type,
     Value,
+    map_tensors,
     tensors_in,
     type_from_proto,
 )
 from graphopt.ops import Fact, Need
-from graphopt.symbolic import INT64_MAX, Dim, equal, parse, symbol
+from graphopt.symbolic import INT64_MAX, Dim, equal, evaluate, parse, symbol
+
+_LARGE_SIZES = ((1021, 2), (4096, 0), (10007, -3), (30030, 101))  # Of a first dim, and each next.
 
 
 class Stale(NamedTuple):
@@ -61,9 +64,32 @@ def stale_declarations(inference: Inference) -> list[Stale]:
                 stale = verdicts[key]
             else:
                 stale = verdicts[key] = contradicts(inference, info.type, inferred, reach)
-            if stale:
+            if stale and contradicts(inference, info.type, _settled(inferred), reach):
                 found.setdefault(value, Stale(value, declared_type(info), inferred))
     return list(found.values())
+
+
+def _settled(type_: Type) -> Type:
+    """With a number for each dim that is another only on small inputs, as min(1, n) is.
+
+    Exporters take every dynamic dim to be large, so they declare that number.
+    """
+
+    def settled(dim: Dim) -> Dim:
+        if isinstance(dim, int) or dim.opaque:
+            return dim
+        names = sorted(each.name for each in dim.symbols)
+        samples = (
+            {name: size + step * index for index, name in enumerate(names)}
+            for size, step in _LARGE_SIZES
+        )
+        try:
+            first, *others = {evaluate(dim, sizes) for sizes in samples}
+        except ZeroDivisionError:
+            return dim
+        return dim if others else first
+
+    return map_tensors(type_, lambda t: t._replace(shape=t.shape and tuple(map(settled, t.shape))))
 
 
 def contradicts(inference: Inference, declared: TypeProto, inferred: Type, reach: Reach) -> bool:

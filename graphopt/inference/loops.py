@@ -24,6 +24,7 @@ from graphopt.ir import (
     tensors_in,
 )
 from graphopt.ops import Cause, ContradictionError, Fact, Need, Site
+from graphopt.ops.containers import length_of
 from graphopt.ops.site import causes_of
 from graphopt.symbolic import INT64_MAX, Dim, Expr, bounds
 
@@ -201,7 +202,19 @@ class _Exit:
             return self._unknown(output, axis)
 
         type_ = _map_dims(state.type, restate)
+        if isinstance(type_, SequenceType) and type_.items is None:
+            type_ = type_._replace(length=self._length(output, start.type))
         return fact_with_causes(type_, self._outer(output, state.causes))
+
+    def _length(self, output: int, start: Type) -> Dim | None:
+        """Of a carried sequence to which each trip adds the same number of items."""
+        before = length_of(start) if isinstance(start, SequenceType) else None
+        if before is None or self.site.node.key != "Loop":
+            return None
+        value, added = self.body.outputs[1 + output], 0
+        while node := value.produced_by("SequenceInsert", "Identity"):
+            value, added = node.inputs[0], added + (node.key != "Identity")
+        return before + self.trips * added if value is self.body.inputs[2 + output] else None
 
     def stacked(self, output: int, item: Fact, axis: int, declared: ValueInfoProto | None) -> Fact:
         if self.failure is not None or item.shape is None:

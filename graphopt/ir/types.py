@@ -33,6 +33,7 @@ class SequenceType(NamedTuple):
 
     element: Type
     items: tuple[Type, ...] | None = None
+    length: Dim | None = None  # Where `items` is None, and their number is known all the same.
 
     def __str__(self) -> str:
         return f"seq({self.element})"

@@ -41,9 +41,10 @@ def sequence_construct(op: Site, *items: Fact) -> Type:
 
 @shape_rule("SequenceInsert")
 def sequence_insert(op: Site, sequence: Fact, item: Fact) -> Type:
-    element, items = _sequence(sequence)
+    element, items, length = _sequence(sequence)
     if items is None:
-        return SequenceType(_covering(op, [element, item.type]))
+        longer = None if length is None else length + 1
+        return SequenceType(_covering(op, [element, item.type]), None, longer)
     _common_dtype([element, item.type])
     at = _position(op, 2, len(items), last=len(items))
     if at is None:
@@ -55,7 +56,7 @@ def sequence_insert(op: Site, sequence: Fact, item: Fact) -> Type:
 
 @shape_rule("SequenceErase")
 def sequence_erase(op: Site, sequence: Fact) -> Type:
-    element, items = _sequence(sequence)
+    element, items, _ = _sequence(sequence)
     if items is None:
         return SequenceType(element)
     at = _position(op, 1, len(items), last=len(items) - 1)
@@ -67,7 +68,7 @@ def sequence_erase(op: Site, sequence: Fact) -> Type:
 
 @shape_rule("SequenceAt")
 def sequence_at(op: Site, sequence: Fact, position: Fact) -> Result:
-    element, items = _sequence(sequence)
+    element, items, _ = _sequence(sequence)
     if items is not None:
         at = _position(op, 1, len(items), last=len(items) - 1)
         if at is not None or len(set(items)) == 1:
@@ -81,8 +82,14 @@ def sequence_at(op: Site, sequence: Fact, position: Fact) -> Result:
 
 @shape_rule("SequenceLength")
 def sequence_length(op: Site, sequence: Fact) -> Result:
-    items = _sequence(sequence).items
-    return () if items is None else Fact.of(ArrayTensor(np.array(len(items), np.int64)))
+    length = length_of(_sequence(sequence))
+    if isinstance(length, Expr):
+        return Fact(TensorType(DType.INT64, ()), symbolic=np.array(length, object))
+    return () if length is None else Fact.of(ArrayTensor(np.array(length, np.int64)))
+
+
+def length_of(sequence: SequenceType) -> Dim | None:
+    return sequence.length if sequence.items is None else len(sequence.items)
 
 
 @shape_rule("SplitToSequence")
@@ -98,7 +105,7 @@ def split_to_sequence(op: Site, x: Fact) -> Type:
     def repeated(item: Type, count: Dim) -> Type:
         if isinstance(count, int) and count <= MAX_ITEMS:
             return SequenceType(item, (item,) * count)
-        return SequenceType(item)
+        return SequenceType(item, None, count)
 
     total = shape[axis]
     if split is None:
@@ -126,7 +133,7 @@ def split_to_sequence(op: Site, x: Fact) -> Type:
 
 @shape_rule("ConcatFromSequence")
 def concat_from_sequence(op: Site, sequence: Fact) -> Type:
-    element, items = _sequence(sequence)
+    element, items, length = _sequence(sequence)
     if items == ():
         raise ContradictionError(Code.SHAPE_MISMATCH, "the sequence is empty")
     dtype, shapes = _common_dtype([element]), _shapes(items or [element])
@@ -138,7 +145,10 @@ def concat_from_sequence(op: Site, sequence: Fact) -> Type:
         shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
     if items is None:
         y = [_own_dim(op, index, dim) for index, dim in enumerate(shapes[0])]
-        y[axis] = op.unknown(axis, (), reason="depends on the length of a sequence")
+        if length is None or _may_differ(shapes[0][axis]):
+            y[axis] = op.unknown(axis, (), reason="depends on the length of a sequence")
+        else:
+            y[axis] *= length
         return TensorType(dtype, tuple(y))
     return TensorType(dtype, concat(op, *[Fact(TensorType(dtype, shape)) for shape in shapes]))
 

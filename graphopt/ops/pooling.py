@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphopt.ir import DType, Shape, Value
 from graphopt.ops.fact import Fact
-from graphopt.ops.families import Unary
+from graphopt.ops.families import Elementwise
 from graphopt.ops.operands import expect, integers
 from graphopt.ops.rules import Dims
 from graphopt.ops.site import Site
@@ -14,9 +14,12 @@ from graphopt.symbolic import INT64_MAX, INT64_MIN, Dim, at_most, bounds, ceil_d
 from graphopt.symbolic.expr import linear_terms
 from graphopt.symbolic.operations import Op
 
-_MAX_LOOK_BACK = 8
+_MAX_LOOK_BACK = 32
 _CONVOLUTIONS = ("Conv", "QLinearConv", "com.microsoft::FusedConv")
-_KEEP_SHAPE = ("BatchNormalization", "Clip", "DequantizeLinear", "LRN", "QuantizeLinear")
+_KEEP_SHAPE = (
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN"),
+    *("Clip", "DequantizeLinear", "PRelu", "QuantizeLinear"),
+)
 
 
 @shape_rule("MaxPool", dtype=[None, DType.INT64])
@@ -121,13 +124,21 @@ def _excess(dim: Dim, limit: int) -> Dim:
 
 
 def _follows_convolution(value: Value) -> bool:
-    for _ in range(_MAX_LOOK_BACK):
+    """Whether nothing but convolutions and constants with elements decide the spatial dims."""
+    waiting, seen, found = [value], {value}, False
+    while waiting and len(seen) <= _MAX_LOOK_BACK:
+        value = waiting.pop()
         node = value.producer
-        if node is None or not node.inputs:
-            break
-        if node.key in _CONVOLUTIONS:
-            return True
-        if not is_a(node, Unary) and node.key not in _KEEP_SHAPE:
-            break
-        value = node.inputs[0]
-    return False
+        if node is None or node.key == "Constant":
+            stored = value.constant if node is None else node.attributes.get("value")
+            if stored is None or not stored.size:
+                return False
+        elif node.key in _CONVOLUTIONS:
+            found = True
+        elif node.key in _KEEP_SHAPE or is_a(node, Elementwise):
+            operands = set(node.inputs[:1] if node.key in _KEEP_SHAPE else node.inputs) - seen
+            seen |= operands
+            waiting += operands
+        else:
+            return False
+    return found and not waiting

@@ -2,7 +2,16 @@
 
 from math import gcd
 
-from graphopt.symbolic.expr import Dim, Expr, compound, linear_terms, polynomial, span_of, terms_of
+from graphopt.symbolic.expr import (
+    Compound,
+    Dim,
+    Expr,
+    compound,
+    linear_terms,
+    polynomial,
+    span_of,
+    terms_of,
+)
 from graphopt.symbolic.extrema import maximum, minimum
 from graphopt.symbolic.factors import common_factor, exact_div, long_division, stride
 from graphopt.symbolic.intervals import never_negative
@@ -43,7 +52,19 @@ def _by_constant(a: Expr, k: int) -> Dim:
         case [(inner, 1 | -1 as sign)] if isinstance(j := inner.args[1], int):
             x = inner.args[0] if sign > 0 else j - 1 - inner.args[0]
             return (x + j * (a - sign * inner)) // (j * k)
+    match linear_terms(a, Op.MAX):
+        case [(atom, scale)] if scale > 0 and len(a.terms) == 1 and _floor_is_idle(atom, a, k):
+            return (a + scale * (atom.args[1] - atom)) // k
     return compound(Op.FLOOR_DIV, (a, k))
+
+
+def _floor_is_idle(atom: Compound, a: Expr, k: int) -> bool:
+    """Whether `a // k` can't tell `max(number, x)` from `x`, as in `max(1, n) // 2`."""
+    if len(atom.args) != 2 or not isinstance(atom.args[0], int):
+        return False
+    least = span_of(atom.args[1])[0]
+    scale = a.terms[0][1]
+    return (a.const + scale * least) // k == (a.const + scale * atom.args[0]) // k
 
 
 def _by_expression(a: Dim, b: Expr) -> Dim:

@@ -168,3 +168,43 @@ def test_a_condition_on_input_dims_selects_by_size():
                      else_branch = e () => (float[?] b) { b = Neg(v) }> }"""
     )
     assert [evaluate(inferred["y"].shape[0], {"N": n}) for n in (0, 2, 3)] == [2, 2, 5]
+
+
+APPENDING = """(float[N, 3] x, bool go) => (float[?, ?] y) {{
+  empty = SequenceEmpty()  size = Shape<end=1>(x)  n = Squeeze(size)
+  yes = Constant<value=bool {{1}}>()
+  rows = Loop(n, yes, empty) <body = b (int64 i, bool c, seq(float[3]) s)
+      => (bool d, seq(float[3]) t) {{
+    d = Identity(c)  row = Gather(x, i)  {append} }}>
+  count = SequenceLength(rows)  zero = Sub(n, n)  one = Div(n, n)  z = Range(zero, count, one)
+  y = ConcatFromSequence<axis=0, new_axis=1>(rows) }}"""
+
+
+@pytest.mark.parametrize(
+    ("append", "rows"),
+    [
+        ("t = SequenceInsert(s, row)", "N"),
+        ("u = SequenceInsert(s, row)  t = SequenceInsert(u, row)", "2 * N"),
+    ],
+)
+def test_a_loop_that_appends_to_a_list_gives_it_a_known_length(append, rows):
+    assert_infers(APPENDING.format(append=append), y=f"float32[{rows}, 3]", z=f"int64[{rows}]")
+
+
+@pytest.mark.parametrize(
+    "append",
+    [
+        "t = SequenceInsert(empty, row)",
+        "u = SequenceInsert(s, row)  v = SequenceInsert(u, row)  t = SequenceErase(v)",
+        """t = If(go) <then_branch = a () => (seq(float[3]) u) { u = SequenceInsert(s, row) },
+                       else_branch = e () => (seq(float[3]) v) { v = SequenceConstruct(row) }>""",
+    ],
+)
+def test_a_list_that_a_loop_changes_otherwise_has_an_unknown_length(append):
+    assert assert_infers(APPENDING.format(append=append))["y"].shape[0].opaque
+
+
+def test_a_tensor_that_is_unbound_and_stacked_keeps_its_dims():
+    text = """(float[N, 3] x) => (float[?, ?] y) {
+      rows = SplitToSequence<keepdims=0>(x)  y = ConcatFromSequence<axis=1, new_axis=1>(rows) }"""
+    assert_infers(text, y="float32[3, N]")

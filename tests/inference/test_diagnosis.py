@@ -169,6 +169,13 @@ def test_only_a_contradiction_is_stale(declared, stale):
     assert len(findings(f"(float[N,4] x) => ({declared} y) {{ y = Neg(x) }}")) == stale
 
 
+@pytest.mark.parametrize(("declared", "stale"), [(1, False), (0, True), (2, True)])
+def test_a_size_that_differs_only_on_small_inputs_may_be_declared(declared, stale):
+    text = f"""(float[N] x) => (float[{declared}] y) <int64[1] last = {{-1}}>
+      {{ n = Shape(x)  y = Slice(x, last, n) }}"""
+    assert len(findings(text)) == stale
+
+
 def test_a_size_that_the_graph_forces_may_be_declared():
     text = """(float[2,K] x, float[3,5] w) => (float[2,5] y, float[2,3] a) {
       a = Neg(x)  y = MatMul(a, w) }"""

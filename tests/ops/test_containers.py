@@ -46,7 +46,7 @@ CASES = [
     case(
         "float[N,C] x",
         "s = SplitToSequence(x) y = ConcatFromSequence<axis=0, new_axis=1>(s)",
-        "float32[y_dim0, 1, C]",
+        "float32[N, 1, C]",
     ),
     case(
         "float[N,5] x",

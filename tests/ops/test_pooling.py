@@ -26,6 +26,19 @@ CASES = [
         spoil=False,
     ),
     case(
+        "float[N,1,H] x, float[1,1,1] w",
+        "c = Conv(x, w) k = Constant<value=float[1]{2}>() m = Mul(c, k) s = Sigmoid(m) "
+        "r = Mul(m, s) y = MaxPool<kernel_shape=[3], strides=[2], pads=[1,1]>(r)",
+        "float32[N, 1, (H + 1) // 2]",
+        spoil=False,
+    ),
+    case(
+        "float[N,1,1] x, float[1,1,1] w, float[H] z",
+        "c = Conv(x, w) r = Mul(c, z) y = MaxPool<kernel_shape=[3], strides=[2], pads=[1,1]>(r)",
+        "float32[N, 1, max(1, (H + 1) // 2)]",
+        spoil=False,
+    ),
+    case(
         "float[N,C,H] x",
         "a = MaxPool<kernel_shape=[2], strides=[2]>(x) b = MaxPool<kernel_shape=[2], "
         "strides=[2]>(a) y = MaxPool<kernel_shape=[2], strides=[2]>(b)",
