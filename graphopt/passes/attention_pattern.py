@@ -18,7 +18,7 @@ _MOST_STEPS = 8
 _LOOK_BACK = 64
 _ABSORBING = -1e30  # Added to any ordinary score, a number below this stays as it is.
 _SWALLOWING_HALF = -16
-_PROJECTIONS = ("MatMul", "Gemm", "Conv")
+_PROJECTIONS = ("MatMul", "Gemm", "Conv", "com.microsoft::MatMulNBits")
 
 
 class Operand(NamedTuple):

@@ -8,16 +8,22 @@ from itertools import zip_longest
 import numpy as np
 
 from graphopt.ir import ArrayTensor, Node, Shape, Tensor, Value
-from graphopt.ops import Elementwise, Reshaping, Unary, is_a
-from graphopt.passes.quantized import in_quantized_group
-from graphopt.pipeline import Rewriter, RulePass, same_dims
+from graphopt.ops import Binary, Elementwise, Reshaping, Unary, is_a
+from graphopt.passes.elements import uniform
+from graphopt.passes.formulas import private
+from graphopt.passes.quantized import in_quantized_group, reads_dequantized
+from graphopt.pipeline import Rewriter, RulePass, Stage, same_dims
 from graphopt.symbolic import broadcast, equal
 
 rewrite = RulePass("simplify-broadcasts", "Drop or shorten what only prepares for broadcasting.")
+late = RulePass(
+    "hoist-elementwise", "Do elementwise work before a broadcast or a reshape.", stage=Stage.LOWER
+)
 
 _ONE_WAY = ("PRelu", "Clip")  # Their first input must have the result's shape already.
 _VARIADIC = ("Max", "Min", "Sum", "Mean")
 _MOST_OPERANDS = 8
+_MOST_READERS = 160  # Every layer of a model reads its mask.
 
 
 @rewrite("Expand")
@@ -90,6 +96,74 @@ def expand_last(node: Node, edit: Rewriter) -> Value | None:
     if seed is None or dtype.label == "bfloat16" or dtype.bits < 8 or "float8" in dtype.label:
         return None
     return edit.add("Expand", edit.copy(node, [seed[0]]).output, inner.inputs[-1])
+
+
+@late(Binary)
+def reshape_result_instead(node: Node, edit: Rewriter) -> Value | None:
+    """Reshape(a) + Reshape(b) -> Reshape(a + b), where a and b have one shape"""
+    first, second = private(node.inputs[0], "Reshape"), private(node.inputs[1], "Reshape")
+    if first is None or second is None or not first.graph is second.graph is node.graph:
+        return None
+    a, b = first.inputs[0], second.inputs[0]
+    if not (edit.same_shape(a, b) and edit.same_shape(first.output, second.output)):
+        return None
+    if reads_dequantized(first) or reads_dequantized(second):
+        return None
+    return edit.copy(first, [edit.copy(node, [a, b]).output, *first.inputs[1:]]).output
+
+
+@late("Expand", "And")
+def compute_before_broadcasting(node: Node, edit: Rewriter) -> None:
+    """f(Expand(mask)) + y, f(mask and true) + y -> f(mask) + y, where each y gives the shape"""
+    seed = _seed(node.output, edit) if node.key == "Expand" else _beside_true(node, edit)
+    readers = _absorbing(node.output, seed[1], edit) if seed else None
+    if seed is None or readers is None:
+        return
+    smaller: dict[Value, Value | Tensor] = {node.output: seed[0]}
+    for reader, absorbs in readers.items():
+        edit.anchor = reader
+        result = edit.copy(reader, [smaller.get(value, value) for value in reader.inputs]).output
+        if absorbs:
+            edit.replace(reader.output, result)
+        else:
+            smaller[reader.output] = result
+
+
+def _beside_true(node: Node, edit: Rewriter) -> tuple[Value, Shape] | None:
+    for x, other in (node.inputs, node.inputs[::-1]):
+        if uniform(edit, other) and (shape := edit.shape(x)) is not None:
+            return x, shape
+    return None
+
+
+def _absorbing(value: Value, shape: Shape, edit: Rewriter) -> dict[Node, bool] | None:
+    """The nodes that would notice if a value had this shape, in order, if all are elementwise.
+
+    With each comes whether its other inputs make up for the difference.
+    """
+    shapes: dict[Value, Shape | None] = {value: shape}
+    readers: dict[Node, bool] = {}
+    waiting = set(value.users)
+    while waiting:
+        if len(readers) + len(waiting) > _MOST_READERS:
+            return None
+        waiting.remove(reader := min(waiting, key=lambda node: node.position))
+        if reader.graph is not value.graph or not _may_shrink(reader, edit):
+            return None
+        result = reduce(_broadcast, [shapes.get(v, edit.shape(v)) for v in reader.inputs])
+        readers[reader] = same_dims(result, edit.shape(reader.output))
+        if not readers[reader]:
+            shapes[reader.output] = result
+            waiting.update(reader.output.users)
+    return readers
+
+
+def _may_shrink(node: Node, edit: Rewriter) -> bool:
+    if node.is_sink or node.pinned or not (is_a(node, Elementwise) and broadcasts_all_ways(node)):
+        return False
+    # An empty result would have spared it a division by 0.
+    divides = node.key in ("Div", "Mod") and edit.dtype(node.output).is_integer
+    return not (divides or reads_dequantized(node))
 
 
 def broadcasts_all_ways(node: Node) -> bool:

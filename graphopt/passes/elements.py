@@ -9,6 +9,13 @@ from graphopt.ir.tensor import decode
 from graphopt.pipeline import Rewriter
 
 _MOVERS = ("Expand", "Reshape", "Unsqueeze", "Squeeze", "Flatten", "Transpose", "Tile", "Slice")
+# Whether the first input is to be the greater, and whether strictly.
+_ORDERINGS = {
+    "Greater": (True, True),
+    "GreaterOrEqual": (True, False),
+    "Less": (False, True),
+    "LessOrEqual": (False, False),
+}
 _LOOK_BACK = 6
 _LOOK_AHEAD = 64
 
@@ -36,11 +43,47 @@ def uniform(edit: Rewriter, value: Value) -> Any:
         if filled := value.produced_by("ConstantOfShape"):
             fill = filled.attributes.get("value")
             return 0.0 if fill is None else _repeated_element(fill)
+        if test := value.produced_by(*_ORDERINGS):
+            return _decided(edit, test)
+        if choice := value.produced_by("Where"):
+            # A Where gives a boolean only in rare graphs, which needn't be followed.
+            return None if fact.dtype is DType.BOOL else _chosen(edit, choice)
         mover = value.produced_by(*_MOVERS)
         if mover is None:
             break
         value = mover.inputs[0]
     return None
+
+
+def _decided(edit: Rewriter, test: Node) -> bool | None:
+    """The outcome of comparing a Range with a number that it never reaches, as in `i >= 0`."""
+    if edit.dtype(test.inputs[0]) is not DType.INT64:
+        return None
+    greater, strict = _ORDERINGS[test.key]
+    high, low = test.inputs if greater else test.inputs[::-1]
+    if (limit := edit.scalar(low)) is not None:
+        return True if _is_above(edit, high, limit - (not strict)) else None
+    if (limit := edit.scalar(high)) is not None:
+        return False if _is_above(edit, low, limit - strict) else None
+    return None
+
+
+def _is_above(edit: Rewriter, value: Value, limit: int) -> bool:
+    # No arithmetic is looked through, since that could wrap around.
+    for _ in range(_LOOK_BACK):
+        value = mover.inputs[0] if (mover := value.produced_by(*_MOVERS)) else value
+    counter = value.produced_by("Range")
+    if counter is None:
+        return False
+    first, step = edit.scalar(counter.inputs[0]), edit.scalar(counter.inputs[2])
+    return first is not None and step is not None and first > limit and step > 0
+
+
+def _chosen(edit: Rewriter, where: Node) -> Any:
+    """The constant arm that a Where always takes. ONNX Runtime may lose the sign of a zero."""
+    decided = uniform(edit, where.inputs[0])
+    number = None if decided is None else edit.scalar(where.inputs[1 if decided else 2])
+    return number if is_plain(edit.dtype(where.output)) and repr(number) != "-0.0" else None
 
 
 def _repeated_element(tensor: Tensor) -> Any:

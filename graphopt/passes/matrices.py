@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from graphopt.ir import Node, Value
+import numpy as np
+
+from graphopt.ir import DType, Node, Value
 from graphopt.passes.affine import FLOATS
+from graphopt.passes.formulas import private, with_scalar
 from graphopt.pipeline import Rewriter, RulePass, Stage, same_dims
 from graphopt.symbolic import equal
 
@@ -12,6 +15,9 @@ rewrite = RulePass(
     "Absorb biases, transposes and reshapes into matrix products.",
     stage=Stage.LOWER,
 )
+
+_WIDE_FLOATS = (DType.FLOAT, DType.DOUBLE)
+_LEAST_FACTOR = 2**-10  # Nothing that counts in the product underflows by two of these.
 
 
 @rewrite("Add")
@@ -62,6 +68,18 @@ def multiply_without_flattening(node: Node, edit: Rewriter) -> Value | None:
         return None
     product = edit.add("MatMul", x, w)
     return product if bias is None else edit.add("Add", product, bias)
+
+
+@rewrite("MatMul")
+def merge_operand_factors(node: Node, edit: Rewriter) -> Value | None:
+    """MatMul(a * s, b * t) -> MatMul(a * (s * t), b), where both factors shrink"""
+    left, right = (with_scalar(edit, private(value, "Mul", "Div")) for value in node.inputs)
+    if left is None or right is None or (dtype := edit.dtype(node.output)) not in _WIDE_FLOATS:
+        return None
+    if not all(_LEAST_FACTOR < abs(factor) < 1 for _, factor in (left, right)):
+        return None
+    scaled = edit.add("Mul", left[0], np.array(left[1] * right[1], dtype.numpy))
+    return edit.copy(node, [scaled, right[0]]).output
 
 
 def _suits_gemm(product: Node, edit: Rewriter) -> bool:

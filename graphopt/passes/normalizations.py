@@ -44,6 +44,7 @@ class Core(NamedTuple):
     centred: bool
     first_axis: int
     epsilon: float
+    affine: tuple[Value, Value] | None = None  # A gain and a bias that `result` has already.
 
 
 @rewrite("Sqrt", "Pow")
@@ -66,6 +67,9 @@ def fuse_normalization(node: Node, edit: Rewriter) -> None:
     else:
         axis = core.first_axis - len(shape)
         fused = edit.add(op_type, core.x, ones, axis=axis, epsilon=core.epsilon)
+    if core.affine is not None:
+        gain, bias = core.affine
+        fused = edit.add("Add", edit.add("Mul", fused, gain), bias)
     edit.replace(core.result, fused)
 
 
@@ -114,18 +118,46 @@ def _core(edit: Rewriter, root: Node) -> Core | None:
     if mean_square is None or deviation is None:
         return None
     result, axis = _quotient(edit, deviation, root.output, power < 0), mean_square[1]
-    if result is None:
-        return None
     difference = deviation.produced_by("Sub")
+    if result is None:
+        if difference is None or power < 0:
+            return None
+        return _distributed(edit, root.output, difference, axis, epsilon)
     if difference and _mean(edit, difference.inputs[1]) == (difference.inputs[0], axis):
         return Core(result, difference.inputs[0], True, axis, float(epsilon))
     return Core(result, deviation, False, axis, float(epsilon))
 
 
-def _mean(edit: Rewriter, value: Value) -> tuple[Value, int] | None:
+def _distributed(
+    edit: Rewriter, root: Value, difference: Node, axis: int, epsilon: float
+) -> Core | None:
+    """TensorFlow's x * f + (bias - mean * f), where f is gain / root."""
+    x, mean = difference.inputs
+    factor = consumer(root, "Div")
+    if factor is None or factor.inputs[1] is not root or len(factor.output.uses) != 2:
+        return None
+    if len(mean.uses) != 2 or _mean(edit, mean, shared=True) != (x, axis):
+        return None
+    products = {
+        other_input(user, factor.output): user.output
+        for user in factor.output.users
+        if user.key == "Mul" and not user.pinned
+    }
+    if products.keys() != {x, mean}:
+        return None
+    total, shift = consumer(products[x], "Add"), consumer(products[mean], "Sub")
+    if total is None or shift is None or consumer(shift.output, "Add") is not total:
+        return None
+    gain, bias = factor.inputs[0], shift.inputs[0]
+    if gain.constant is None or bias.constant is None:
+        return None
+    return Core(total.output, x, True, axis, float(epsilon), (gain, bias))
+
+
+def _mean(edit: Rewriter, value: Value, *, shared: bool = False) -> tuple[Value, int] | None:
     """x and an axis, if the value is the mean of x over all axes from that one on."""
     value, factor = unscaled(edit, value)
-    node = private(value, "ReduceMean", "ReduceSum")
+    node = (Value.produced_by if shared else private)(value, "ReduceMean", "ReduceSum")
     if node is None or not node.attributes.get("keepdims", 1):
         return None
     x, given = node.inputs[0], edit.setting(node, "axes", ())

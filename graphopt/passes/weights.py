@@ -20,6 +20,8 @@ from graphopt.passes.affine import (
     stored,
 )
 from graphopt.passes.constants import NODE_BYTES
+from graphopt.passes.formulas import private
+from graphopt.passes.linearity import stretches
 from graphopt.pipeline import Rewriter, RulePass, Stage
 
 rewrite = RulePass(
@@ -28,8 +30,7 @@ rewrite = RulePass(
     stage=Stage.LOWER,
 )
 
-_MOVERS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Split")
-_MAX_MOVES = 6
+_ARITHMETIC = ("MatMul", "Mul", "Add", "Sub")
 
 
 class _Layer(NamedTuple):
@@ -58,8 +59,22 @@ def fold_into_layer(node: Node, edit: Rewriter) -> Value | None:
 
 @rewrite("Mul", "Div")
 def fold_factor_through_moves(node: Node, edit: Rewriter) -> Value | None:
-    """Transpose(Reshape(MatMul(x, w))) * s -> Transpose(Reshape(MatMul(x, w * s)))"""
+    """Transpose(Reshape(MatMul(x, w))) * s -> Transpose(Reshape(MatMul(x, w * s)))
+
+    It also looks through a rotary embedding.
+    """
     return _scale_source(operand_of(node), node, edit)
+
+
+@rewrite("MatMul")
+def fold_factor_of_other_operand(node: Node, edit: Rewriter) -> Value | None:
+    """MatMul(MatMul(x, w), k * s) -> MatMul(MatMul(x, w * s), k), as for keys from a cache"""
+    scaler = private(node.inputs[1], "Mul", "Div")
+    step = as_affine(scaler, edit) if scaler else None
+    if scaler is None or step is None or step.axis is not None or abs(step.scale[0]) > 1:
+        return None
+    scaled = _scale_source(node.inputs[0], scaler, edit)
+    return scaled and edit.copy(node, [scaled, step.operand]).output
 
 
 @rewrite(*STEPS)
@@ -174,43 +189,41 @@ def _scaled_weight(layer: _Layer, factors: Array) -> Tensor | None:
 
 
 def _scale_source(value: Value, scaler: Node, edit: Rewriter) -> Value | None:
-    """`value` times the one factor of `scaler`, by scaling the layer that it is moved from."""
-    moves: list[Value] = []
-    while (mover := _mover(value)) and len(moves) < _MAX_MOVES:
-        moves.append(value)
-        value = mover.inputs[0]
-        if mover.key == "Split":
+    """`value` times the one factor of `scaler`, by scaling the layer that it comes from."""
+    if edit.scalar(scaler.inputs[operand_of(scaler) is scaler.inputs[0]]) is None:
+        return None
+    for stretch in stretches(value, edit):
+        split = stretch.source.produced_by("Split")
+        if layer := _layer(split.inputs[0] if split else stretch.source, edit):
             break
-    layer = _layer(value, edit) if moves else None
-    step = as_affine(scaler, edit) if layer else None
-    if layer is None or step is None or step.axis is not None:
+    else:
         return None
-    if abs(step.scale[0]) > 1 and any(moved.produced_by("MatMul") for moved in moves):
-        return None  # The operand could overflow where the product doesn't.
-    if split := moves[-1].produced_by("Split"):
-        part = _channels_of(moves[-1], layer, edit)
-        if part is None:
-            return None
-        step = step._replace(scale=np.where(part, step.scale, 1.0))
-        edit.anchor = split  # Its other outputs may be read before the root.
-    result = _apply(layer, step, edit)
-    if result is None:
+    if (step := as_affine(scaler, edit)) is None:
         return None
-    # The moves are made anew, since their old names stand for the unscaled values.
-    for old in reversed(moves):
-        assert old.producer is not None
-        twin = edit.copy(old.producer, [result, *old.producer.inputs[1:]])
-        for other, new in zip(old.producer.outputs, twin.outputs, strict=True):
-            if other is not old:
-                edit.replace(other, new)
-        result, edit.anchor = twin.outputs[old.index], edit.root
-    return result
+    if abs(step.scale[0]) > 1 and any(n.key in _ARITHMETIC for n in stretch.nodes):
+        return None  # An operand could overflow where the result doesn't.
+    if split is None:
+        result = _apply(layer, step, edit)
+    else:
+        result = _scale_part(layer, step, stretch.source, edit)
+    return result and stretch.rebuilt(result, edit)
 
 
-def _mover(value: Value) -> Node | None:
-    """The producer, if a factor on its first input is one on this value, which one node reads."""
-    node = value.produced_by("MatMul", *_MOVERS) if value.sole_user else None
-    return None if node is None or (node.key == "MatMul" and node.inputs[1].constant) else node
+def _scale_part(layer: _Layer, step: Affine, part: Value, edit: Rewriter) -> Value | None:
+    """One output of a Split of the layer's channels, scaled, while the others stay as they are."""
+    split, channels = part.producer, _channels_of(part, layer, edit)
+    if split is None or channels is None:
+        return None
+    edit.anchor = split  # Its other outputs may be read before the root.
+    whole = _apply(layer, step._replace(scale=np.where(channels, step.scale, 1.0)), edit)
+    if whole is None:
+        return None
+    twin = edit.copy(split, [whole, *split.inputs[1:]])
+    for old, new in zip(split.outputs, twin.outputs, strict=True):
+        if old is not part:
+            edit.replace(old, new)
+    edit.anchor = edit.root
+    return twin.outputs[part.index]
 
 
 def _channels_of(part: Value, layer: _Layer, edit: Rewriter) -> Array | None:
