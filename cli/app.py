@@ -15,7 +15,7 @@ import typer
 from graphopt.findings import Exit
 from graphopt.version import __version__
 
-from .help import SectionedCommand
+from .typer_command import Command
 
 COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
 
@@ -60,7 +60,7 @@ def build_app(names: Sequence[str]) -> typer.Typer:
     for name in names:
         module = name.replace("-", "_")
         function = getattr(import_module(f".{module}", __package__), module)
-        app.command(name, cls=SectionedCommand)(function)
+        app.command(name, cls=Command)(function)
     return app
 
 

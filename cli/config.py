@@ -69,14 +69,21 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _nearest() -> Path | None:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (path := folder / "graphopt.toml").is_file():
-            return path
-        # Another tool's file, broken or not, is none of our business unless it mentions us.
-        path = folder / "pyproject.toml"
-        if path.is_file() and b"graphopt" in path.read_bytes().replace(b"\0", b"") and _read(path):
-            return path
+    try:
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            if (path := folder / "graphopt.toml").is_file():
+                return path
+            path = folder / "pyproject.toml"
+            if path.is_file() and _mentions_us(path) and _read(path):
+                return path
+    except OSError:
+        pass  # A folder that is gone, or not ours to read, ends the search.
     return None
+
+
+def _mentions_us(path: Path) -> bool:
+    """If not, another tool's file is none of our business, broken or not."""
+    return b"graphopt" in path.read_bytes().replace(b"\0", b"")
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -105,7 +105,8 @@ def optimize(
         job.rewrite(report)
         ranks = job.annotated()
         if gates.max_size is not None and report.summary is not None:
-            report.summary = report.summary._replace(file_bytes=encoded_size(*ranks[0]))
+            largest = max(encoded_size(*rank) for rank in ranks)
+            report.summary = report.summary._replace(file_bytes=largest)
         agrees = job.verify(report, ranks) if verify else True
         if ops:
             _ = report.variables  # While the declared operators are known.

@@ -41,7 +41,7 @@ class Baseline:
         old = self._for(report)
         before = [finding for finding in old["findings"] if finding["code"] not in _VERDICTS]
         current = to_json(report.findings)
-        twins = _matched(current, before, _same_finding, _similar_finding)
+        twins = _matched(current, before, _same_finding, _renumbered_finding, _renamed_finding)
         known = [_is_known(*pair, before, old, report) for pair in zip(current, twins, strict=True)]
         report.findings = [f._replace(known=k) for f, k in zip(report.findings, known, strict=True)]
         worse = [
@@ -178,12 +178,16 @@ def _same_finding(finding: Record) -> Hashable:
     return finding["code"], finding.get("node"), finding["message"]
 
 
-def _similar_finding(finding: Record) -> Hashable:
+def _renumbered_finding(finding: Record) -> Hashable:
+    return finding["code"], finding.get("operator"), _COUNTER_IN_NAME.sub("", finding["message"])
+
+
+def _renamed_finding(finding: Record) -> Hashable:
     message = finding["message"]
     for name in (finding.get("node"), finding.get("variable")):
         if name and not name.isdigit():
             message = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "", message)
-    return finding["code"], finding.get("operator"), _COUNTER_IN_NAME.sub("", message)
+    return _renumbered_finding({**finding, "message": message})
 
 
 def _same_group(group: Record) -> Hashable:

@@ -12,8 +12,6 @@ from graphopt.ir import Node, Value
 from graphopt.ops import Effect, Need, effect_of
 from graphopt.symbolic import Symbol
 
-_PATH_END = 3  # A path keeps this many variables at each end.
-
 
 class Blocked(NamedTuple):
     """The shapes that are unknown for one reason."""
@@ -24,7 +22,7 @@ class Blocked(NamedTuple):
     missing: tuple[Need, ...]
     variables: tuple[Value, ...]  # Producers first, so `origin` leads.
     hint: str
-    path: tuple[str, ...]  # From cause to effect. The middle of a long one is left out.
+    path: tuple[str, ...]  # From cause to effect.
 
 
 def blocked_groups(inference: Inference) -> list[Blocked]:
@@ -42,8 +40,6 @@ def _group(inference: Inference, needs: list[Need], variables: tuple[Value, ...]
     origin = variables[0]
     reasons, hints = zip(*(describe_root(inference, n, origin) for n in needs), strict=True)
     path = [*(n.variable for n in needs[:1] if n.variable is not origin), *chain(variables)]
-    if len(path) > 2 * _PATH_END:
-        del path[_PATH_END:-_PATH_END]
     return Blocked(
         "; ".join(dict.fromkeys(reasons)),
         origin,

@@ -17,6 +17,7 @@ from graphopt.report.wording import printable
 
 _CHART_WIDTH, _CHART_HEIGHT = 800, 160
 _DRAWN_CHARACTERS = 70
+_DRAWN_ENDS = 3  # Of a long path, this many variables at each end.
 
 
 class Hop(NamedTuple):
@@ -60,7 +61,11 @@ class Section:
         return [(wording.condition_text(c), c.node, c.operator) for c in self.report.constraints]
 
     def path(self, names: Sequence[str]) -> list[Hop]:
-        return [_hop(self._by_name[name]) for name in names if name in self._by_name]
+        variables = [self._by_name[name] for name in names if name in self._by_name]
+        if (left_out := len(variables) - 2 * _DRAWN_ENDS) <= 1:
+            return [*map(_hop, variables)]
+        gap = Hop("", f"{left_out:,} more nodes", "", "", "gap")
+        return [*map(_hop, variables[:_DRAWN_ENDS]), gap, *map(_hop, variables[-_DRAWN_ENDS:])]
 
     def operators(self) -> list[OperatorBar]:
         report = self.report

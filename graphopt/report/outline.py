@@ -105,7 +105,7 @@ def verdict(report: Report) -> Line:
     findings = [f for each in (report, *(report.reports or ())) for f in each.findings]
     severities = Counter(finding.severity for finding in findings if not finding.known)
     parts = [counted(severities[s], s) for s in ("error", "warning") if severities[s]]
-    if known := sum(finding.known for finding in findings):
+    if known := sum(finding.known and finding.severity != "note" for finding in findings):
         parts.append(f"{known} known from the baseline")
     if report.differences is not None:
         parts.append(counted(len(report.differences), "difference"))

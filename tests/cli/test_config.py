@@ -82,3 +82,18 @@ def test_a_name_with_dots_needs_no_quotes(folder):
     saved("m.onnx", '(float[N, M] "past.0.key") => (float[N, M] y) { y = Relu("past.0.key") }')
     (folder / "graphopt.toml").write_text('[shape]\npast.0.key = ["?", 4]\n')
     assert as_json("infer", "m.onnx").json["outputs"][0]["shape"] == ["N", 4]
+
+
+def test_a_current_folder_that_is_gone_has_no_settings(folder, monkeypatch):
+    (folder / "gone").mkdir()
+    monkeypatch.chdir("gone")
+    (folder / "gone").rmdir()
+    assert input_shape() == ["batch", "sequence"]
+
+
+def test_an_empty_flag_empties_a_list(folder):
+    (folder / "graphopt.toml").write_text('forbid-op = ["Erf"]')
+    assert (graphopt("infer", MODEL).code, graphopt("infer", MODEL, "--forbid-op", "").code) == (
+        1,
+        0,
+    )

@@ -146,3 +146,10 @@ def test_the_items_of_a_sequence_are_part_of_the_interface():
     graphopt("infer", saved("m.onnx", text.format("float")), "--report", "base.json")
     outcome = as_json("infer", saved("m.onnx", text.format("int32")), "--baseline", "base.json")
     assert outcome.codes == ["interface-changed"]
+
+
+def test_a_name_that_is_also_a_word_of_the_message_survives_renumbering():
+    text = "(float[2] x) => (float[2] y) {{ a{0} = Add(x, b{0})  b{0} = Neg(a{0})  y = Neg(x) }}"
+    graphopt("infer", saved("m.onnx", text.format("")), "--report", "base.json")
+    outcome = as_json("infer", saved("m.onnx", text.format("_3")), "--baseline", "base.json")
+    assert (outcome.code, outcome.codes) == (0, ["cycle"])

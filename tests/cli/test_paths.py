@@ -20,6 +20,8 @@ CNN, UNET = SAMPLES / "cnn.onnx", SAMPLES / "unet.onnx"
         (["infer", CNN, "-o", "new/"], 3, "names a folder"),
         (["run-passes", CNN, "-o", "-"], 2, "standard output"),
         (["run-passes", CNN, "out.onnx"], 2, "name the output with -o"),
+        (["infer", ""], 2, "an argument is empty"),
+        (["replicas", CNN, "--expect-equal", ""], 2, "an argument is empty"),
         ([CNN, "out.onnx"], 2, "a command comes first"),
         (["infer", CNN, "--dim", "batch=1", "height=8"], 2, "a flag of its own"),
         (["run-passes", CNN, UNET, "-o", "ranks"], 1, "aren't built alike"),

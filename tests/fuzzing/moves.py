@@ -6,7 +6,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from tests.fuzzing.builder import I32, I64, Tensor
-from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, size_in, sizes_in, with_dim
+from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, sizes_in, with_dim
 
 
 def transpose(b, x, perm):

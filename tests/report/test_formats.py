@@ -85,3 +85,11 @@ def test_every_command_has_every_format(arguments, folder):
     assert (folder / "r.txt").read_text().strip()
     suites = ElementTree.parse(folder / "r.xml").getroot()
     assert (int(suites.get("failures")) + int(suites.get("errors")) > 0) == (outcome.code != 0)
+
+
+def test_a_long_path_is_complete_in_json_and_drawn_with_its_gap(folder):
+    nodes = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(19))
+    saved("m.onnx", f"(float[2] x) => (int64[1, ?] v19) {{ v0 = NonZero(x) {nodes} }}")
+    report = graphopt("infer", "m.onnx", "--report", "r.html", "--format", "json").json
+    assert report["blocked"][0]["path"] == [f"v{i}" for i in range(20)]
+    assert "14 more nodes" in (folder / "r.html").read_text()

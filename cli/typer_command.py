@@ -1,16 +1,27 @@
-"""A command's --help, with its options in sections."""
+"""How a command reads its arguments, and shows its --help."""
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 from typer.core import TyperCommand
 
+from graphopt.findings import UsageError
 
-class SectionedCommand(TyperCommand):
-    """Typer has sections only in its boxed help, which imports rich and wraps badly when narrow."""
+_MAY_BE_EMPTY = ("--passes", "--skip", "--ignore", "--fail-on", "--forbid-op")
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """An empty path would mean the current folder, and an empty name would check nothing."""
+        for before, argument in pairwise(["", *args]):
+            if not argument and before not in _MAY_BE_EMPTY and not ctx.resilient_parsing:
+                raise UsageError("an argument is empty; is a shell variable unset?")
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """In sections, which Typer has only in its boxed help, at the cost of importing rich."""
         titles = getattr(self.callback, "sections", {})
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
