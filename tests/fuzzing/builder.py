@@ -17,6 +17,7 @@ F16, F32, F64, I8, U8, I32, I64, BOOL = map(
 )
 INT64_MAX = 2**63 - 1
 WILD_TRIAL = TRIALS - 1  # Its inputs hold NaN, infinities, -0.0 and very large integers.
+FULL_TRIALS = {0, 1, 4, 5}  # In these, no dynamic dim of an input is 0.
 
 _SIZES = [(2, 3, 5), (1, 1, 1, 2), (0, 0, 1, 3), (0, 1, 2, 3, 4), (4, 6, 7, 8), (2, 3, 4)]
 # On floats, no rewrite of these operators may change a bit, the sign of a zero aside.

@@ -13,7 +13,7 @@ def _graph(b, scope, inputs, outputs):
     def typed(tensor, shape):
         return helper.make_tensor_value_info(tensor.name, code(tensor.dtype), shape)
 
-    formals = [typed(x, [] if index < 2 else None) for index, x in enumerate(inputs)]
+    formals = [typed(x, None if x.shape else []) for x in inputs]
     stated = b.chance(0.6)
     shapes = [[dim if is_fixed(dim) else None for dim in x.shape] for x in outputs]
     results = [
@@ -113,6 +113,19 @@ def _next_state(b, state, states, index, outer):
     if form == 1:
         return b.op("Add", state, b.cast(index, state.dtype))
     return b.op("Sub", state, b.one_of(outer, *states)) if form == 2 else _alike(b, state)
+
+
+@motif(1, (F32,), rank=1, finite=True)
+def scan(b, x):
+    b.avoid_empty(x.shape[:1])  # ONNX Runtime can't scan an axis of size 0.
+    initial = moves.operand(b, x.shape[1:], x.dtype)
+    with b.subgraph() as scope:
+        state, row = (b.declare(b.name("item"), F32, initial.shape, False) for _ in range(2))
+        results = [b.op("Add", state, row), b.op("Identity", _alike(b, row))]
+    body = _graph(b, scope, [state, row], results)
+    outputs = b.node("Scan", [initial, x], [initial.shape, x.shape], body=body, num_scan_inputs=1)
+    _inherit(outputs, [[*results, initial]] * 2)
+    return b.choice(outputs)
 
 
 @motif(3, opset=11)

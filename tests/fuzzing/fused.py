@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.fuzzing import moves
 from tests.fuzzing.builder import BOOL, F16, F32, INT64_MAX, motif
-from tests.fuzzing.layers import affine_steps, linear, matmul, rows
+from tests.fuzzing.layers import affine_steps, image, linear, matmul, rows
 from tests.fuzzing.layout import repeat_heads
 from tests.fuzzing.sizes import is_fixed, with_dim
 
@@ -58,7 +58,7 @@ def gate(b, x):
 
 @motif(6, (F32, F16), finite=True)
 def normalization(b, x):
-    x = source = rows(b, x)
+    x = source = rows(b, x) if b.chance(0.7) else image(b, x)
     widens = x.dtype == F16 and b.chance(0.7)
     x = b.cast(x, F32) if widens else x
     first = b.one_of(x.rank - 1, x.rank - 1, min(2, x.rank - 1), 1)
@@ -88,9 +88,9 @@ def normalization(b, x):
     return affine_steps(b, y, -1) if b.chance(0.2) else y
 
 
-@motif(2, (F32,), finite=True)
+@motif(3, (F32, F16), finite=True)
 def rotary(b, x):
-    return _rotated(b, moves.operand(b, [b.dim(), b.one_of(1, 2), b.dim(), 4], F32))
+    return _rotated(b, moves.operand(b, [b.dim(), b.one_of(1, 2), b.dim(), 4], x.dtype))
 
 
 def _rotated(b, x):
@@ -115,10 +115,11 @@ def _rotated(b, x):
     return b.either("Add", kept, b.either("Mul", turned, b.op("Sin", angles)))
 
 
-@motif(9, (F32,), finite=True)
+@motif(9, (F32, F16), finite=True)
 def attention(b, x):
-    x = x if x.rank == 3 and rows(b, x) is x else b.input([b.dim(), b.dim(), 4])
-    memory = x if b.chance(0.7) else b.input([x.shape[0], b.dim(), 4])
+    if x.rank != 3 or x.shape[2] not in (2, 4, 6):
+        x = b.input([b.dim(), b.dim(), 4], x.dtype)
+    memory = x if b.chance(0.7) else b.input([x.shape[0], b.dim(), 4], x.dtype)
     heads, size = b.one_of(None, 1, 2, 2), b.one_of(2, 4)
     groups = 2 if heads and b.chance(0.25) else 1
 
@@ -134,7 +135,7 @@ def attention(b, x):
         q = _rotated(b, q)
     if b.chance(0.25):
         dims = with_dim(k.shape, -2, b.dim())
-        k, v = (b.keep(moves.concat(b, [b.input(dims), y], y.rank - 2)) for y in (k, v))
+        k, v = (b.keep(moves.concat(b, [b.input(dims, y.dtype), y], y.rank - 2)) for y in (k, v))
     if groups > 1:
         k, v = repeat_heads(b, k, groups), repeat_heads(b, v, groups)
     if b.opset >= 23 and heads and b.chance(0.35):
@@ -153,17 +154,17 @@ def _attention_weights(b, q, k):
     if form == 0:
         q, k = _scaled(b, q, 0.7), _scaled(b, k, b.near(0.7, -0.7))
     scores = _scaled(b, matmul(b, q, k), 0.5) if form == 1 else matmul(b, q, k)
-    fill = b.one_of(-1e4, -math.inf, np.finfo(F32).min)
+    fill = b.one_of(-1e4, -math.inf, np.finfo(q.dtype).min)
     for op_type in b.sample(["Add", "Where"], b.one_of(0, 1, 1, 1, 2)):
         dims = [b.one_of(dim, 1) for dim in scores.shape[:-1]] + [b.near(scores.shape[-1], 1)]
         flags = moves.operand(b, dims[b.randrange(len(dims)) :], BOOL)
         if op_type == "Where":
-            scores = b.each("Where", flags, *b.shuffled([scores, b.constant(fill, F32)]))
+            scores = b.each("Where", flags, *b.shuffled([scores, b.constant(fill, q.dtype)]))
         elif b.chance(0.3):
-            scores = b.either("Add", scores, moves.operand(b, flags.shape, F32))
+            scores = b.either("Add", scores, moves.operand(b, flags.shape, q.dtype))
         else:
             # A sum with -1e4 keeps too few digits of the scores to compare.
-            mask = b.each("Where", flags, b.constant(0, F32), -30 if fill == -1e4 else fill)
+            mask = b.each("Where", flags, b.constant(0, q.dtype), -30 if fill == -1e4 else fill)
             scores = b.either("Add", scores, mask)
     axis = b.near(scores.rank - 1, scores.rank - 2)
     weights = b.op("Softmax", scores, axis=b.spelled(axis, scores.rank))

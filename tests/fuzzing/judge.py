@@ -10,8 +10,9 @@ import graphopt
 from graphopt.inference import Inference
 from graphopt.io import read_model
 from graphopt.pipeline import CheckEach, Instrument
-from tests.fuzzing.builder import F16, WILD_TRIAL
+from tests.fuzzing.builder import F16, FULL_TRIALS, WILD_TRIAL
 from tests.fuzzing.moves import is_outside_contract
+from tests.fuzzing.sizes import with_dim
 from tests.support import check_fact, open_session
 
 _TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # By the bytes of a float, of a tensor's largest element.
@@ -79,27 +80,35 @@ def original_runs(case):
         probe = _Probe(case.model, _tensors_of(case.model, case))
     except Exception as error:
         raise Void(str(error)) from None
+    stored = {t.name: numpy_helper.to_array(t) for t in case.model.graph.initializer}
     for trial, feed in case.feeds.items():
         try:
             tensors = probe(feed)
         except Exception as error:
             reason = str(error)
             continue
-        if not (case.is_mutated and _has_exempt_reshape(case.model, feed | tensors)):
+        if not _is_undefined(case, stored | feed | tensors):
             found[trial] = tensors
-    if not found:
+    # graphopt calls it an error if a model can't run on inputs that have elements.
+    if not found or (case.is_mutated and not found.keys() & FULL_TRIALS):
         raise Void(reason)
     return found
 
 
-def _has_exempt_reshape(model, tensors):
-    """The generator drops such trials itself, but can't foresee what a mutation brings."""
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    literal = {node.output[0] for node in model.graph.node if node.op_type == "Constant"}
-    for node in model.graph.node:
-        if node.op_type == "Reshape":
-            x, target = ((stored | tensors)[name] for name in node.input)
-            computed = [node.input[1] not in literal | stored.keys()] * target.size
+def _is_undefined(case, tensors):
+    """Whether nothing is promised for this run, for a reason that the generator can't foresee."""
+    graph = case.model.graph
+    literal = {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    literal.update(tensor.name for tensor in graph.initializer)
+    for node in graph.node:
+        if node.op_type == "Concat":
+            # ONNX Runtime lets an empty part have any other dims, and leaves its place unwritten.
+            axis = node.attribute[0].i
+            if len({with_dim(tensors[name].shape, axis) for name in node.input}) > 1:
+                return True
+        elif node.op_type == "Reshape" and case.is_mutated:
+            x, target = (tensors[name] for name in node.input)
+            computed = [node.input[1] not in literal] * target.size
             allowzero = any(attribute.i for attribute in node.attribute)
             if is_outside_contract(x.shape, target.ravel().tolist(), computed, allowzero):
                 return True

@@ -9,7 +9,7 @@ from tests.fuzzing.builder import F16, F32, F64, I8, U8, motif
 from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, size_in, with_dim
 
 
-def _image(b, x):
+def image(b, x):
     """x, if it has channels and one or two spatial axes that aren't too short, or a new input."""
     if x.rank in (3, 4) and is_fixed(x.shape[1]) and min(size_in(0, d) for d in x.shape[1:]) > 1:
         return x
@@ -49,7 +49,7 @@ def _window(b, x, dilates):
 
 @motif(6, (F32, F16), finite=True)
 def convolution(b, x):
-    x = _padded(b, _image(b, x), b.one_of(None, 0))
+    x = _padded(b, image(b, x), b.one_of(None, 0))
     batch, channels, *_ = x.shape
     group = b.choice([g for g in (1, 1, 2, channels) if channels % g == 0])
     width = group * b.randint(1, 3)
@@ -72,9 +72,9 @@ def convolution(b, x):
     return b.each("Add", y, layer(b.op("Neg", x))) if b.chance(0.15) else y
 
 
-@motif(3, (F32,), finite=True)
+@motif(5, (F32,), finite=True)
 def pool(b, x):
-    x = _image(b, x)
+    x = image(b, x)
     if b.chance(0.5):
         op_type, settings = "AveragePool", {"count_include_pad": b.one_of(None, 1)}
         x = _padded(b, x, None)
@@ -89,7 +89,7 @@ def pool(b, x):
 
 @motif(1, (F32,), finite=True)
 def resize(b, x):
-    x = _image(b, x)
+    x = image(b, x)
     factors = [b.one_of(1, 1, 2, *[0.5, 1.5] * (b.opset >= 10)) for _ in x.shape[2:]]
     pairs = zip(x.shape[2:], factors, strict=True)
     shape = (*x.shape[:2], *(by_trial(lambda n, k=k: int(n * k), dim) for dim, k in pairs))
@@ -127,7 +127,7 @@ def _batch_norm(b, x):
 
 @motif(2, (F32,), finite=True)
 def stored_normalization(b, x):
-    x = affine_steps(b, _image(b, x), 1)
+    x = affine_steps(b, image(b, x), 1)
     form = b.randrange(3)
     if form == 0 and b.opset >= 17 and is_fixed(x.shape[-1]):
         parameters = [b.weight(x.shape[-1:]) for _ in range(b.randint(1, 2))]
