@@ -211,8 +211,8 @@ class Rewriter(Queries):
         return bool(pairs)
 
     def _move_uses(self, old: Value, new: Value) -> None:
-        if needs_copy(old, new) and self.fact(new).constant is not None:
-            # Left to `settle_names`, the copy would come too late to be folded.
+        if needs_copy(old, new):
+            # Left to `settle_names`, the copy would come too late for the passes to see it.
             copy = old.graph.insert(Node("Identity", [new], [Value()], opset=self.opset))
             sink = old.graph.sink
             for index in [index for user, index in old.uses if user is sink]:
