@@ -24,6 +24,7 @@ from graphopt.passes.formulas import (
     unscaled,
     with_scalar,
 )
+from graphopt.passes.run_time_sizes import may_be_empty_image
 from graphopt.passes.upgrade_hints import can_fuse, is_known_to_miss
 from graphopt.pipeline import Rewriter, RulePass, Stage
 
@@ -58,6 +59,8 @@ def fuse_normalization(node: Node, edit: Rewriter) -> None:
         return
     shape, dtype = edit.shape(core.x) or (), edit.dtype(core.x)
     op_type = _operator_for(edit, core, shape)
+    if op_type == _INSTANCE and may_be_empty_image(edit, shape):
+        return  # ONNX Runtime's operator would read from a null pointer.
     sizes = plain(shape[1:2] if op_type == _INSTANCE else shape[core.first_axis :])
     if not sizes or not 0 < math.prod(sizes) <= _MOST_ONES or not can_fuse(edit, op_type, dtype):
         return

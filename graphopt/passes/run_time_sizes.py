@@ -5,7 +5,9 @@ They measure a model input where one has the same dims, so that all layers can s
 
 from __future__ import annotations
 
-from graphopt.ir import DType, Graph, Node, Value
+from contextlib import suppress
+
+from graphopt.ir import DType, Graph, Node, Shape, Value
 from graphopt.pipeline import Rewriter, Stage, Unit, analysis, graph_pass
 from graphopt.symbolic import Dim, Symbol, bounds, substitute, symbols_of
 
@@ -42,11 +44,37 @@ def _beside_minus_one(edit: Rewriter, reshape: Node) -> list[Symbol]:
     return [dim for dim in kept if isinstance(dim, Symbol) and not dim.opaque]
 
 
+class _ConvolvedDims(set[Symbol]):
+    """Dims at whose size 0 a convolution would have no image to give, and so fails."""
+
+
+@analysis(_ConvolvedDims, "convolved-dims")
+def _convolved_dims(unit: Unit, graph: Graph) -> _ConvolvedDims:
+    results = (node.output for node in graph if node.key in ("Conv", "ConvTranspose"))
+    sizes = {dim for value in results for dim in (unit.edit.shape(value) or ())[2:]}
+    found = _ConvolvedDims()
+    for dim in sizes:
+        for symbol in symbols_of([dim]):
+            with suppress(ZeroDivisionError):
+                if symbol.lo == 0 and bounds(substitute(dim, {symbol: 0}))[1] <= 0:
+                    found.add(symbol)
+    return found
+
+
 def may_be_zero(edit: Rewriter, dim: Dim) -> bool:
-    if bounds(dim)[0] > 0:
-        return False
+    return bounds(dim)[0] <= 0 and _may_still_be_zero(dim, edit.unit.analysis(NonemptyDims))
+
+
+def may_be_empty_image(edit: Rewriter, shape: Shape) -> bool:
+    """Whether a dim after the channels may be 0, in a run that gets through the current graph."""
+    doubtful = [dim for dim in shape[2:] if bounds(dim)[0] <= 0]
+    graph = edit.root.graph
+    return any(_may_still_be_zero(d, edit.unit.analysis(_ConvolvedDims, graph)) for d in doubtful)
+
+
+def _may_still_be_zero(dim: Dim, nonzero: set[Symbol]) -> bool:
     # Shifted by 1, a symbol that is at least 0 stands for one that is at least 1.
-    known = symbols_of([dim]) & edit.unit.analysis(NonemptyDims)
+    known = symbols_of([dim]) & nonzero
     return bounds(substitute(dim, {symbol: symbol + 1 for symbol in known}))[0] <= 0
 
 

@@ -9,20 +9,20 @@ from collections import Counter
 
 import onnx.printer
 
-from tests.fuzzing.cases import generate, registered_names
-from tests.fuzzing.judge import Fault, Void, judge
+from tests.fuzzing.cases import registered_names
+from tests.fuzzing.judge import Fault, Void, judge_seed
 from tests.fuzzing.shrinking import shrink
 
 
 def _outcome(seed):
     """'passed', 'void' or 'failed', and the passes and rules that fired."""
-    case = generate(seed)
     try:
-        return "passed", judge(case, thorough=seed % 10 == 0)
+        return "passed", judge_seed(seed)
     except Void:
         return "void", set()
     except Fault as fault:
-        case, fault = shrink(case, fault)
+        fault = shrink(fault)
+        case = fault.case
         shapes = {t: {n: a.shape for n, a in feed.items()} for t, feed in case.feeds.items()}
         print(f"seed {seed}: {fault}\noptions: {case.options}\ninputs by trial: {shapes}")
         print(onnx.printer.to_text(case.model), end="\n\n", flush=True)

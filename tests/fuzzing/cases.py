@@ -1,5 +1,6 @@
 """A model, its inputs and the optimizer's options, from a seed."""
 
+import re
 from typing import NamedTuple
 
 import onnx
@@ -22,7 +23,7 @@ class Case(NamedTuple):
     is_mutated: bool
 
 
-def generate(seed):
+def generate(seed, may_mutate=True):
     b = Builder(seed)
     x = _fresh(b)
     for _ in range(b.randint(2, 5)):
@@ -35,7 +36,9 @@ def generate(seed):
     for inner in b.root.tensors:
         if b.chance(leak_rate):
             b.keep(inner)
-    is_mutated = b.chance(0.3) and not any(n.op_type in ("If", "Loop") for n in b.root.nodes)
+    # The judge has to see every tensor to tell whether a mutation left a sound model.
+    is_plain = not any(re.search("If|Loop|Scan|Sequence", node.op_type) for node in b.root.nodes)
+    is_mutated = b.chance(0.4) and is_plain and may_mutate
     for _ in range(b.randint(1, 2) * is_mutated):
         mutate(b)
     feeds = {trial: feed for trial, feed in enumerate(b.feeds) if trial not in b.dropped}
@@ -71,7 +74,7 @@ def _model(b):
 
 def _options(b):
     options = {}
-    if b.chance(0.3):
+    if b.chance(0.35):
         options["opset"] = b.one_of(b.randint(b.opset, 24), 23, 23, 24)
     names = [entry.name for step in schedule() for entry in step]
     if b.chance(0.1):  # No pass may be right only because another came first.

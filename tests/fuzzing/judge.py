@@ -11,6 +11,7 @@ from graphopt.inference import Inference
 from graphopt.io import read_model
 from graphopt.pipeline import CheckEach, Instrument
 from tests.fuzzing.builder import F16, FULL_TRIALS, WILD_TRIAL
+from tests.fuzzing.cases import generate
 from tests.fuzzing.moves import is_outside_contract
 from tests.fuzzing.sizes import with_dim
 from tests.support import check_fact, open_session
@@ -115,9 +116,26 @@ def _is_undefined(case, tensors):
     return False
 
 
+def judge_seed(seed):
+    """As `judge`. A model that its mutation broke is tried again without."""
+    thorough = seed % 10 == 0
+    try:
+        return judge(generate(seed), thorough)
+    except Void:
+        return judge(generate(seed, may_mutate=False), thorough)
+
+
 def judge(case, thorough=False):
     """The passes and rules that fired. Raises Fault if they break a promise."""
     expected = original_runs(case)
+    try:
+        return _judge(case, expected, thorough)
+    except Fault as fault:
+        fault.case = case
+        raise
+
+
+def _judge(case, expected, thorough):
     with _blaming("untrue inference"):
         _check_inference(case, expected)
     with _blaming("crash"):

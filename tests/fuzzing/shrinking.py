@@ -8,20 +8,20 @@ from tests.fuzzing.cases import described
 from tests.fuzzing.judge import Fault, Void, judge, original_runs
 
 
-def shrink(case, fault):
-    """The smallest case found, and its fault."""
+def shrink(fault):
+    """The fault of the smallest case found."""
     while True:
-        for smaller in _candidates(case):
+        for smaller in _candidates(fault.case):
             try:
                 judge(smaller, thorough=True)
             except Void:
                 continue
             except Fault as found:
                 if found.kind == fault.kind:
-                    case, fault = smaller, found
+                    fault = found
                     break
         else:
-            return case, fault
+            return fault
 
 
 def _candidates(case):

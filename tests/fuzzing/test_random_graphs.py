@@ -5,7 +5,7 @@ import pytest
 from graphopt.pipeline import rewrite
 from graphopt.pipeline.registry import PASSES
 from tests.fuzzing.cases import generate
-from tests.fuzzing.judge import Fault, Void, judge
+from tests.fuzzing.judge import Fault, Void, judge_seed
 from tests.fuzzing.shrinking import shrink
 
 
@@ -14,7 +14,7 @@ def test_random_graphs_keep_their_results(first):
     void = 0
     for seed in range(first, first + 100):
         try:
-            judge(generate(seed), thorough=seed % 10 == 0)
+            judge_seed(seed)
         except Void:
             void += 1
         except Fault as fault:
@@ -39,11 +39,11 @@ def wrong_rule():
 def test_a_wrong_rule_is_caught_and_its_model_shrunk(wrong_rule):
     for seed in range(100):
         try:
-            judge(case := generate(seed))
+            judge_seed(seed)
         except Void:
             continue
         except Fault as fault:
-            smallest, _ = shrink(case, fault)
+            smallest = shrink(fault).case
             assert [node.op_type for node in smallest.model.graph.node] == ["Neg"]
             return
     pytest.fail("nothing was noticed")

@@ -56,10 +56,6 @@ def test_fusion(body, expected):
     assert_becomes(model(body), expected, 23)
 
 
-def test_an_axis_that_may_be_empty_takes_instance_normalization():
-    assert_becomes(model(f"{LAYER} y = Abs(n)", "N, 3, T"), "InstanceNormalization Abs")
-
-
 @pytest.mark.parametrize(
     "cut",
     [
