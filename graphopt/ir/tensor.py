@@ -13,7 +13,7 @@ from graphopt.ir.dtype import DType
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18  # Small enough to stay in the processor's cache.
 _CACHED_BYTES = 8192  # Larger data isn't kept once read, so that memory stays flat.
 _SAMPLE_BYTES = 32
 _DTYPES = {int(dtype): dtype for dtype in DType}
@@ -66,7 +66,7 @@ class Tensor:
         return bytes(self._raw()[offset : offset + length])
 
     def chunks(self) -> Iterator[bytes | memoryview]:
-        """The data as `raw_data` holds it, in pieces of a few MB at most. Not for strings."""
+        """The data as `raw_data` holds it, in small pieces. Not for strings."""
         raw = self._raw()
         for offset in range(0, len(raw), CHUNK_BYTES):
             yield raw[offset : offset + CHUNK_BYTES]

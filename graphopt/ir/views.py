@@ -14,6 +14,8 @@ from graphopt.ir.dtype import DType
 from graphopt.ir.tensor import CHUNK_BYTES, Array, Tensor
 
 SLAB_BYTES = 1 << 24  # The most that a transposition holds at once.
+# It copies in stripes that fit the innermost cache.
+_STRIPE_ROWS, _STRIPE_BYTES = 16, 1 << 16
 
 
 class View(Tensor):
@@ -112,7 +114,10 @@ class TransposedTensor(View):
         target = slab.transpose(np.argsort(self.perm))
         wanted = (*[slice(None)] * self.perm[0], slice(start, stop))
         for first, block in self._source_blocks():
-            target[first : first + len(block)] = block[wanted]
+            into, part = target[first : first + len(block)], block[wanted]
+            step = max(_STRIPE_ROWS, _STRIPE_BYTES * len(part) // part.nbytes)
+            for row in range(0, len(part), step):
+                into[row : row + step] = part[row : row + step]
         return slab
 
     def _source_blocks(self) -> Iterator[tuple[int, Array]]:
