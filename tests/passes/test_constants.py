@@ -6,6 +6,7 @@ import pytest
 
 from graphopt.io import read_model, write_model
 from graphopt.ir import settle_names, views
+from graphopt.passes import constants
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from tests.passes.weighted import weighted
 from tests.rewriting import assert_becomes, assert_unchanged, operators, optimized
@@ -119,3 +120,27 @@ def test_a_transposed_weight_is_written_without_being_held(tmp_path, monkeypatch
     assert peak < data.nbytes / 2
     (written,) = onnx.load(tmp_path / "out.onnx").graph.initializer
     assert np.array_equal(onnx.numpy_helper.to_array(written), data.T)
+
+
+def test_folding_ends_when_its_work_is_spent(monkeypatch):
+    model = applied("big = Expand(w, dims) k = ReduceMax(big)", w=(1, 9), dims=[5000, 9])
+    monkeypatch.setattr(constants, "_MIN_WORK", 0)
+    assert_unchanged(model, passes=FOLD)
+
+
+@pytest.mark.parametrize("as_node", [False, True])
+def test_a_sparse_weight_is_not_made_dense(as_node):
+    model = applied(
+        "n = Neg(w) h = MatMul(x, w) s = Mul(h, two) k = Add(s, n)", x="float[90, 90]", two=()
+    )
+    values, indices = np.float32([2]), np.int64([7])
+    sparse = onnx.helper.make_sparse_tensor(
+        onnx.numpy_helper.from_array(values, "w"), onnx.numpy_helper.from_array(indices), [90, 90]
+    )
+    if as_node:
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Constant", [], ["w"], sparse_value=sparse)
+        )
+    else:
+        model.graph.sparse_initializer.append(sparse)
+    assert optimized(model)[0].ByteSize() < 1000

@@ -99,3 +99,17 @@ def test_freezing_is_suggested_and_lets_folding_go_on():
 def test_freezing_is_not_suggested_where_it_would_not_help():
     text = "(float[2] x, float[2] k) => (float[2] y) <float[2] k = {1, 2}> { y = Mul(x, k) }"
     assert suggest_freezing(read_model(parse(text))) is None
+
+
+def test_without_names_nothing_is_cut():
+    assert operators(part([], []).graph) == ["Relu", "Split", "Add", "Mul", "Sub"]
+
+
+def test_a_node_that_is_reached_twice_is_kept_once():
+    assert operators(part([], ["total"]).graph) == ["Relu", "Split", "Add"]
+
+
+def test_freezing_is_not_suggested_for_a_quantized_weight():
+    text = """(int8[2] w) => (float[2] y) <int8[2] w = {1, 2}, float s = {2}> {
+        y = DequantizeLinear(w, s) }"""
+    assert suggest_freezing(read_model(parse(text))) is None

@@ -1,8 +1,12 @@
 import numpy as np
+import onnx
 import pytest
 
+from graphopt.io import read_model
+from graphopt.pipeline import Unit, run_pipeline, schedule
 from tests.passes.weighted import weighted
-from tests.rewriting import assert_becomes, assert_unchanged
+from tests.rewriting import assert_becomes, assert_unchanged, optimized
+from tests.support import parse
 
 MERGE = ["merge-common-subexpressions", "merge-duplicate-weights"]
 
@@ -73,3 +77,35 @@ def test_weights_are_merged_only_if_equal_throughout(difference, count):
     b[123] += difference
     text = "(float[500] x) => (float[500] y) { h = Add(x, a) y = Mul(h, b) }"
     assert len(assert_unchanged(weighted(text, a=a, b=b), passes=MERGE).graph.initializer) == count
+
+
+@pytest.mark.parametrize(
+    ("size", "then", "otherwise"),
+    [(100, "p = Concat<axis=0>(w, w, w)", "q = Tile(w, three)"), (300, "", "q = Mul(x, w)")],
+    ids=["small", "a result"],
+)
+def test_other_weights_stay_in_their_branches(size, then, otherwise):
+    data = f"float[{size}] w = {{{', '.join(map(str, range(size)))}}}"
+    text = branches(
+        "", f"<{data}> {{ {then} }}", f"<{data}, int64[1] three = {{3}}> {{ {otherwise} }}"
+    )
+    result, _ = optimized(parse(text if then else text.replace("] p)", "] w)")), MERGE)
+    assert not result.graph.initializer
+
+
+@pytest.mark.parametrize("size", [4, 400])
+def test_weights_whose_file_is_missing_are_neither_merged_nor_folded(size, tmp_path):
+    text = f"(float[{size}] x) => (float[{size}] y) {{ n = Neg(a) h = Mul(x, b) y = Sum(h, n) }}"
+    ones, path = np.ones(size, np.float32), tmp_path / "model.onnx"
+    onnx.save(
+        weighted(text, a=ones, b=ones),
+        path,
+        save_as_external_data=True,
+        location="data",
+        size_threshold=0,
+    )
+    (tmp_path / "data").unlink()
+    unit = Unit(read_model(path))
+    run_pipeline([unit], schedule())
+    assert [node.key for node in unit.model.graph] == ["Neg", "Mul", "Sum"]
+    assert len(unit.model.graph.initializers) == 2

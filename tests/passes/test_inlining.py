@@ -1,4 +1,8 @@
-from tests.rewriting import assert_becomes
+import pytest
+
+from tests.passes.test_guards import attempt
+from tests.rewriting import assert_becomes, optimized
+from tests.support import parse
 
 HEADER = '<domain: "local", opset_import: ["": 18, "local": 1]>'
 
@@ -29,3 +33,25 @@ def test_a_call_inside_a_branch_is_inlined():
         {HEADER} F (v) => (w) {{ w = Sin(v) }}""",
         "If Sin Cos",
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "inlined"),
+    [
+        ("Sin(v)", 17, True),
+        ("ReduceMax(v)", 17, False),  # Its axes became an input in opset 18.
+        ("Gelu(v)", 20, False),
+        ("Mish(v)", 17, False),
+    ],
+)
+def test_a_body_must_mean_the_same_in_the_opset_of_the_model(body, opset, inlined):
+    text = f"""(float[1] x) => (float[1] y) {{ t = local.F(x) y = local.F(t) }}
+        {HEADER.replace("18", str(opset))} F (v) => (w) {{ w = {body} }}"""
+    result, _ = optimized(parse(text), ["inline-functions"])
+    assert len(result.functions) == (not inlined)
+
+
+def test_a_pinned_call_stays():
+    text = f"""(float[N] x) => (float[N] y) {{ y = local.F(x) }}
+        {HEADER} F (v) => (w) {{ w = Sin(v) }}"""
+    assert not attempt("inline-functions", parse(text), pinned="y")[0]

@@ -36,6 +36,7 @@ CASES = [
     (11, "y = Resize(x, none, none, sizes)"),
     (11, "y = Resize(x, none, up)"),
     (11, "y = Softmax(x)"),
+    (11, "y = Softmax<axis=-1>(x)"),
     (11, "y = LogSoftmax<axis=-2>(x)"),
     (11, "y = Hardmax<axis=0>(x)"),
     (11, "y, z = Split<axis=1>(x)"),
@@ -128,3 +129,8 @@ def test_an_operator_that_cannot_be_converted_is_named(opset, body, operator):
 def test_a_lower_or_unknown_opset_is_wrong_usage(version):
     with pytest.raises(UsageError, match=str(version)):
         upgraded(model("y = Abs(x)", 13), version)
+
+
+def test_the_same_opset_changes_nothing():
+    original = model("y = Softmax(x)", 11)
+    assert upgraded(original, 11).graph.node == original.graph.node

@@ -1,0 +1,45 @@
+"""Each limit on size or work, lowered until a small model meets it."""
+
+import pytest
+
+from tests.passes.notation import model
+from tests.passes.test_guards import attempt
+
+NEGATED = "k = Neg(@100x90) y = Add(k, t:float[90])"
+CHAIN = "a = Transpose(@100x90) b = Cast<to=10>(a) c = Transpose(b) y = Add(c, t:float16[90])"
+SCALED = "h = MatMul(m, @6x2000) y = Mul(h, #2.0)"
+COUNTING = "g = Gather(t:float[4], [0, 1, 2, 3]) y = Neg(g)"
+GUARDED = """q = MatMul(t:float[2, 3, 4], @4x4) k = SWAP(q) s = MatMul(q, k) a = Add(s, @3x3)
+    e = Softmax(a) n = IsNaN(e) p = Where(n, #0.0, e) y = MatMul(p, q)"""
+ROTATED = """a, b = Split<axis=3>(t:float[1, 1, 2, 4], [2, 2]) n = Neg(b) r = Concat<axis=3>(n, a)
+    c = Mul(t, float[2, 4]{1, 2}) s = Mul(r, float[2, 4]{3, 4}) y = Add(c, s)"""
+LONG_SUM = "s = Shape(v) a = Add(s, s) b = Add(a, s) c = Add(b, s) y = Add(c, [1])"
+
+
+@pytest.mark.parametrize(
+    ("limit", "name", "body"),
+    [
+        ("passes.computing.MAX_ELEMENTS", "fold-constants", NEGATED),
+        ("passes.computing.MAX_PRODUCTS", "fold-constants", "y = MatMul(@90x100, @100x90)"),
+        ("passes.constants._MIN_ALLOWANCE", "fold-constants", "y = Expand(#1.5, [100])"),
+        ("passes.affine._MAX_VECTOR", "fold-into-layer", SCALED),
+        ("passes.affine._MAX_VECTOR", "fold-into-layer", "h = Gemm(m, @6x2) y = Add(h, @2)"),
+        ("passes.affine.MAX_STEPS", "fold-into-layer", SCALED),
+        ("passes.progressions._LARGEST_CONSTANT", "skip-counting-gather", COUNTING),
+        (
+            "passes.progressions._LARGEST_CONSTANT",
+            "skip-counting-gather-nd",
+            "g = GatherND(fixed, int64[2, 1]{0, 1}) y = Neg(g)",
+        ),
+        ("passes.attention_masks._LARGEST_CONSTANT", "fuse-attention", GUARDED),
+        ("passes.attention_masks._MOST_NODES", "fuse-attention", GUARDED),
+        ("passes.rotary._LARGEST_TABLE", "fuse-rotation-of-whole", ROTATED),
+        ("passes.sizes._MOST_COUNTED", "share-sizes", LONG_SUM),
+        ("ir.views.SLAB_BYTES", "cancel-transposes", "a = SWAP(x) e = Mul(a, @8x1) y = SWAP(e)"),
+    ],
+)
+def test_a_rewrite_stops_at_its_limit(limit, name, body, monkeypatch):
+    original = model(body, 23)
+    assert attempt(name, original)[0]
+    monkeypatch.setattr(f"graphopt.{limit}", 1 if "VECTOR" in limit else 0)
+    assert not attempt(name, original)[0]
