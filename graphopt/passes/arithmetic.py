@@ -9,13 +9,11 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import Array, DType, Node, Value
-from graphopt.passes.elements import fills_output
+from graphopt.passes.elements import WIDE_FLOATS, fills_output
 from graphopt.passes.roundings import is_rounded_next
 from graphopt.pipeline import Rewriter, RulePass
 
 rewrite = RulePass("simplify-arithmetic", "Merge constants, negations and reciprocals.")
-
-_WIDE_FLOATS = (DType.FLOAT, DType.DOUBLE)  # In float16, ordinary numbers are near the limits.
 
 
 @rewrite("Add", "Sub")
@@ -33,7 +31,7 @@ def divide_instead_of_reciprocal(node: Node, edit: Rewriter) -> Value | None:
     """a * Reciprocal(b), a * (1 / b) -> a / b"""
     for a, factor in (node.inputs[::-1], node.inputs):
         inverse = factor.produced_by("Reciprocal", "Div")
-        if inverse is None or factor.sole_user is None or edit.dtype(a) not in _WIDE_FLOATS:
+        if inverse is None or factor.sole_user is None or edit.dtype(a) not in WIDE_FLOATS:
             continue
         b = inverse.inputs[-1]
         if inverse.key == "Reciprocal" or (
@@ -78,7 +76,7 @@ def merge_factors(node: Node, edit: Rewriter) -> Value | None:
     dtype = edit.dtype(node.output)
     if dtype.is_integer and inner.key == node.key == "Mul":
         return edit.add("Mul", x, np.asarray(np.multiply(a, b)))
-    if dtype not in _WIDE_FLOATS or is_rounded_next(edit, node.output):
+    if dtype not in WIDE_FLOATS or is_rounded_next(edit, node.output):
         return None
     with np.errstate(all="ignore"):
         first = a.astype(float) ** (1 if inner.key == "Mul" else -1)

@@ -7,11 +7,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from graphopt.ir import ArrayTensor, Node, Shape, Tensor, Value
+from graphopt.ir import ArrayTensor, DType, Node, Shape, Tensor, Value
 from graphopt.ops import Binary, Elementwise, Reshaping, Unary, is_a
-from graphopt.passes.elements import uniform
+from graphopt.passes.elements import is_plain, uniform, zero_sign_matters
 from graphopt.passes.formulas import private
-from graphopt.passes.quantized import in_quantized_group, reads_dequantized
+from graphopt.passes.quantized import reads_dequantized
 from graphopt.pipeline import Rewriter, RulePass, Stage, same_dims
 from graphopt.symbolic import broadcast, equal
 
@@ -58,7 +58,7 @@ def merge_expansions(node: Node, edit: Rewriter) -> Value | None:
 @rewrite(Elementwise)
 def leave_to_broadcasting(node: Node, edit: Rewriter) -> Value | None:
     """Expand(x) + y, Unsqueeze(x, 0) + y, ConstantOfShape + y -> x + y, where y gives the shape"""
-    if not 1 < len(node.inputs) <= _MOST_OPERANDS or not broadcasts_all_ways(node):
+    if not 1 < len(node.inputs) <= _MOST_OPERANDS or not _broadcasts_all_ways(node):
         return None
     for index, operand in enumerate(node.inputs):
         if (seed := _seed(operand, edit)) is None:
@@ -66,7 +66,7 @@ def leave_to_broadcasting(node: Node, edit: Rewriter) -> Value | None:
         shapes = [seed[1] if i == index else edit.shape(v) for i, v in enumerate(node.inputs)]
         if same_dims(reduce(_broadcast, shapes), edit.shape(node.output)):
             inputs = [seed[0] if i == index else v for i, v in enumerate(node.inputs)]
-            return edit.copy(node, inputs).output
+            return None if _may_lose_sign(node, edit) else edit.copy(node, inputs).output
     return None
 
 
@@ -86,14 +86,14 @@ def leave_batch_to_broadcasting(node: Node, edit: Rewriter) -> Value | None:
 def expand_last(node: Node, edit: Rewriter) -> Value | None:
     """Exp(ConstantOfShape(shape)) -> Expand(Exp(the value), shape)"""
     inner = node.inputs[0].produced_by("ConstantOfShape", "Expand")
-    if inner is None or inner.output.sole_user is not node or len(node.inputs) != 1:
+    if inner is None or inner.output.sole_user is not node:
         return None
     dtype = edit.dtype(node.output)
     if dtype is not edit.dtype(inner.output) or not edit.has_operator("Expand", dtype):
         return None
     seed = _seed(inner.output, edit)
     # The runtime can fill with bfloat16, but not expand it.
-    if seed is None or dtype.label == "bfloat16" or dtype.bits < 8 or "float8" in dtype.label:
+    if seed is None or dtype is DType.BFLOAT16 or not is_plain(dtype):
         return None
     return edit.add("Expand", edit.copy(node, [seed[0]]).output, inner.inputs[-1])
 
@@ -159,14 +159,19 @@ def _absorbing(value: Value, shape: Shape, edit: Rewriter) -> dict[Node, bool] |
 
 
 def _may_shrink(node: Node, edit: Rewriter) -> bool:
-    if node.is_sink or node.pinned or not (is_a(node, Elementwise) and broadcasts_all_ways(node)):
+    if node.is_sink or node.pinned or not (is_a(node, Elementwise) and _broadcasts_all_ways(node)):
         return False
     # An empty result would have spared it a division by 0.
     divides = node.key in ("Div", "Mod") and edit.dtype(node.output).is_integer
-    return not (divides or reads_dequantized(node))
+    return not (divides or reads_dequantized(node) or _may_lose_sign(node, edit))
 
 
-def broadcasts_all_ways(node: Node) -> bool:
+def _may_lose_sign(node: Node, edit: Rewriter) -> bool:
+    """ONNX Runtime's Where turns a -0.0 in its second arm into 0.0 if it broadcasts that arm."""
+    return node.key == "Where" and zero_sign_matters(edit, node.output, if_unsure=False)
+
+
+def _broadcasts_all_ways(node: Node) -> bool:
     """For an elementwise node: whether any input may be smaller than the result."""
     return node.key not in _ONE_WAY and (node.key not in _VARIADIC or node.opset >= 8)
 
@@ -180,7 +185,7 @@ def _seed(value: Value, edit: Rewriter) -> tuple[Value | Tensor, Shape] | None:
         fill = node.attributes.get("value")
         number = np.float32(0) if fill is None else fill.numpy()
         return ArrayTensor(np.asarray(number).reshape(())), ()
-    if not (node.key == "Expand" or is_a(node, Reshaping)) or in_quantized_group(node):
+    if not (node.key == "Expand" or is_a(node, Reshaping)):
         return None
     source, result = edit.shape(node.inputs[0]), edit.shape(value)
     if source is None or result is None:
@@ -194,6 +199,5 @@ def _broadcast(a: Shape | None, b: Shape | None) -> Shape | None:
     if a is None or b is None:
         return None
     pairs = zip_longest(a[::-1], b[::-1], fillvalue=1)
-    return tuple(x if y == 1 or x == y else y if x == 1 else broadcast(x, y) for x, y in pairs)[
-        ::-1
-    ]
+    dims = [x if y == 1 or x == y else y if x == 1 else broadcast(x, y) for x, y in pairs]
+    return tuple(dims[::-1])

@@ -8,6 +8,8 @@ from graphopt.ir import DType, Node, Tensor, Value
 from graphopt.ir.tensor import decode
 from graphopt.pipeline import Rewriter
 
+WIDE_FLOATS = (DType.FLOAT, DType.DOUBLE)  # In float16, ordinary numbers are near the limits.
+
 _MOVERS = ("Expand", "Reshape", "Unsqueeze", "Squeeze", "Flatten", "Transpose", "Tile", "Slice")
 # Whether the first input is to be the greater, and whether strictly.
 _ORDERINGS = {

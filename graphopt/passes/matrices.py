@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphopt.ir import DType, Node, Value
+from graphopt.ir import Node, Value
 from graphopt.passes.affine import FLOATS
+from graphopt.passes.elements import WIDE_FLOATS
 from graphopt.passes.formulas import private, with_scalar
 from graphopt.pipeline import Rewriter, RulePass, Stage, same_dims
 from graphopt.symbolic import equal
@@ -16,7 +17,6 @@ rewrite = RulePass(
     stage=Stage.LOWER,
 )
 
-_WIDE_FLOATS = (DType.FLOAT, DType.DOUBLE)
 _LEAST_FACTOR = 2**-10  # Nothing that counts in the product underflows by two of these.
 
 
@@ -74,7 +74,7 @@ def multiply_without_flattening(node: Node, edit: Rewriter) -> Value | None:
 def merge_operand_factors(node: Node, edit: Rewriter) -> Value | None:
     """MatMul(a * s, b * t) -> MatMul(a * (s * t), b), where both factors shrink"""
     left, right = (with_scalar(edit, private(value, "Mul", "Div")) for value in node.inputs)
-    if left is None or right is None or (dtype := edit.dtype(node.output)) not in _WIDE_FLOATS:
+    if left is None or right is None or (dtype := edit.dtype(node.output)) not in WIDE_FLOATS:
         return None
     if not all(_LEAST_FACTOR < abs(factor) < 1 for _, factor in (left, right)):
         return None

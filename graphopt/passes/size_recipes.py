@@ -123,7 +123,7 @@ class Catalog:
     def vectors(self, dims: Shape) -> Iterator[Recipe]:
         """Ways to compute a vector of sizes."""
         yield from self._in_one_piece(dims)
-        if len(dims) > 1 and (pieces := self._pieces(dims)) and len(pieces) > 1:
+        if len(dims) > 1 and (pieces := self._pieces(dims)):
             yield Step("Concat", pieces, (("axis", 0),))
 
     def _in_one_piece(self, dims: Shape) -> Iterator[Recipe]:

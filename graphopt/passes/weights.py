@@ -71,7 +71,7 @@ def fold_factor_of_other_operand(node: Node, edit: Rewriter) -> Value | None:
     """MatMul(MatMul(x, w), k * s) -> MatMul(MatMul(x, w * s), k), as for keys from a cache"""
     scaler = private(node.inputs[1], "Mul", "Div")
     step = as_affine(scaler, edit) if scaler else None
-    if scaler is None or step is None or step.axis is not None or abs(step.scale[0]) > 1:
+    if scaler is None or step is None or abs(step.scale[0]) > 1:
         return None
     scaled = _scale_source(node.inputs[0], scaler, edit)
     return scaled and edit.copy(node, [scaled, step.operand]).output
@@ -97,7 +97,7 @@ def fold_into_normalization(node: Node, edit: Rewriter) -> Value | None:
         return None
     changed = {1: gain * step.scale} if step.scales else {}
     if step.shifts or (step.scales and bias.any()):
-        changed[2] = np.broadcast_to(bias * step.scale + step.shift, gain.shape)
+        changed[2] = bias * step.scale + step.shift + np.zeros_like(gain)
     return _with_parameters(norm, norm.inputs[0], changed, node, edit)
 
 
@@ -212,7 +212,8 @@ def _scale_source(value: Value, scaler: Node, edit: Rewriter) -> Value | None:
 def _scale_part(layer: _Layer, step: Affine, part: Value, edit: Rewriter) -> Value | None:
     """One output of a Split of the layer's channels, scaled, while the others stay as they are."""
     split, channels = part.producer, _channels_of(part, layer, edit)
-    if split is None or channels is None:
+    assert split is not None
+    if channels is None:
         return None
     edit.anchor = split  # Its other outputs may be read before the root.
     whole = _apply(layer, step._replace(scale=np.where(channels, step.scale, 1.0)), edit)

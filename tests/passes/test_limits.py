@@ -6,7 +6,7 @@ from tests.passes.notation import model
 from tests.passes.test_guards import attempt
 
 NEGATED = "k = Neg(@100x90) y = Add(k, t:float[90])"
-CHAIN = "a = Transpose(@100x90) b = Cast<to=10>(a) c = Transpose(b) y = Add(c, t:float16[90])"
+EXPANDED = "s = Shape(x) e = Expand(row, s) n = Neg(e) y = Add(n, x)"
 SCALED = "h = MatMul(m, @6x2000) y = Mul(h, #2.0)"
 COUNTING = "g = Gather(t:float[4], [0, 1, 2, 3]) y = Neg(g)"
 GUARDED = """q = MatMul(t:float[2, 3, 4], @4x4) k = SWAP(q) s = MatMul(q, k) a = Add(s, @3x3)
@@ -34,6 +34,7 @@ LONG_SUM = "s = Shape(v) a = Add(s, s) b = Add(a, s) c = Add(b, s) y = Add(c, [1
         ("passes.attention_masks._LARGEST_CONSTANT", "fuse-attention", GUARDED),
         ("passes.attention_masks._MOST_NODES", "fuse-attention", GUARDED),
         ("passes.rotary._LARGEST_TABLE", "fuse-rotation-of-whole", ROTATED),
+        ("passes.broadcasts._MOST_READERS", "compute-before-broadcasting", EXPANDED),
         ("passes.sizes._MOST_COUNTED", "share-sizes", LONG_SUM),
         ("ir.views.SLAB_BYTES", "cancel-transposes", "a = SWAP(x) e = Mul(a, @8x1) y = SWAP(e)"),
     ],
@@ -43,3 +44,12 @@ def test_a_rewrite_stops_at_its_limit(limit, name, body, monkeypatch):
     assert attempt(name, original)[0]
     monkeypatch.setattr(f"graphopt.{limit}", 1 if "VECTOR" in limit else 0)
     assert not attempt(name, original)[0]
+
+
+@pytest.mark.parametrize("limit", ["passes.computing.MAX_STEPS", "ir.views.SLAB_BYTES"])
+def test_a_weight_that_can_neither_be_streamed_nor_held_stays(limit, monkeypatch):
+    original = model("k = Transpose(@100x90) y = Add(k, t:float[100])")
+    monkeypatch.setattr("graphopt.passes.computing.MAX_ELEMENTS", 0)
+    assert attempt("fold-constants", original)[0]
+    monkeypatch.setattr(f"graphopt.{limit}", 0)
+    assert not attempt("fold-constants", original)[0]
