@@ -1,6 +1,6 @@
 import pytest
 
-from tests.passes.test_guards import attempt
+from tests.passes.cases import attempt
 from tests.rewriting import assert_becomes, optimized
 from tests.support import parse
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.passes.cases import attempt
 from tests.passes.notation import model
-from tests.passes.test_guards import attempt
 
 NEGATED = "k = Neg(@100x90) y = Add(k, t:float[90])"
 EXPANDED = "s = Shape(x) e = Expand(row, s) n = Neg(e) y = Add(n, x)"
