@@ -59,8 +59,8 @@ def multiply_without_flattening(node: Node, edit: Rewriter) -> Value | None:
     if not gemm.attributes.items() <= plain.items() or not _suits_gemm(gemm, edit):
         return None
     x, w, bias = flatten.inputs[0], gemm.inputs[1], gemm.optional(2)
-    before, weight = edit.shape(x), edit.shape(w)
-    if not before or not weight or not equal(before[-1], weight[0]):
+    before, weight = edit.shape(x), edit.shape(w) or ()
+    if not before or not equal(before[-1], weight[0]):
         return None
     if not same_dims((*before[:-1], weight[1]), edit.shape(node.output)):
         return None
@@ -92,8 +92,8 @@ def _suits_gemm(product: Node, edit: Rewriter) -> bool:
 
 
 def _broadcasts_to(bias: Value, product: Value, edit: Rewriter) -> bool:
-    small, full = edit.shape(bias), edit.shape(product)
-    if small is None or full is None or len(small) > len(full):
+    small, full = edit.shape(bias), edit.shape(product) or ()
+    if small is None or len(small) > len(full):
         return False
     return all(a == 1 or equal(a, b) for a, b in zip(small[::-1], full[::-1], strict=False))
 

@@ -76,8 +76,8 @@ def _whole(edit: Rewriter, first: Value, second: Value) -> Value | None:
     if a is None or b is None or a.inputs[0] is not b.inputs[0]:
         return None
     x = a.inputs[0]
-    shape = edit.shape(x)
-    if shape is None or len(shape) != 4 or not isinstance(shape[3], int) or shape[3] % 2:
+    shape = edit.shape(x) or ()
+    if len(shape) != 4 or not isinstance(shape[3], int) or shape[3] % 2:
         return None
     half = shape[3] // 2
     if not half or not all(same_dims(edit.shape(v), (*shape[:3], half)) for v in (first, second)):
@@ -88,8 +88,8 @@ def _whole(edit: Rewriter, first: Value, second: Value) -> Value | None:
 
 def _fits(edit: Rewriter, table: Value, x: Value, parts: int) -> bool:
     """Whether the table is [batch or 1, 1, sequence, size / parts], leading 1s aside."""
-    given, shape = edit.shape(table), edit.shape(x)
-    if given is None or shape is None or not 2 <= len(given) <= 4:
+    given, shape = edit.shape(table), edit.shape(x) or ()
+    if given is None or not 2 <= len(given) <= 4:
         return False
     batch, heads, *rest = (1,) * (4 - len(given)) + given
     wanted = (shape[2], shape[3] // parts)

@@ -13,6 +13,7 @@ GUARDED = """q = MatMul(t:float[2, 3, 4], @4x4) k = SWAP(q) s = MatMul(q, k) a =
     e = Softmax(a) n = IsNaN(e) p = Where(n, #0.0, e) y = MatMul(p, q)"""
 ROTATED = """a, b = Split<axis=3>(t:float[1, 1, 2, 4], [2, 2]) n = Neg(b) r = Concat<axis=3>(n, a)
     c = Mul(t, float[2, 4]{1, 2}) s = Mul(r, float[2, 4]{3, 4}) y = Add(c, s)"""
+SIBLINGS = " ".join(f"{name} = MatMul(m, @6x2)" for name in "abcde") + " y = Max(a, b, c, d, e)"
 LONG_SUM = "s = Shape(v) a = Add(s, s) b = Add(a, s) c = Add(b, s) y = Add(c, [1])"
 
 
@@ -35,6 +36,9 @@ LONG_SUM = "s = Shape(v) a = Add(s, s) b = Add(a, s) c = Add(b, s) y = Add(c, [1
         ("passes.attention_masks._MOST_NODES", "fuse-attention", GUARDED),
         ("passes.rotary._LARGEST_TABLE", "fuse-rotation-of-whole", ROTATED),
         ("passes.broadcasts._MOST_READERS", "compute-before-broadcasting", EXPANDED),
+        ("passes.elements._LOOK_AHEAD", "skip-neutral-operand", "t = Add(m, #0.0) y = Tanh(t)"),
+        ("passes.rotary._LOOK_BACK", "fuse-rotation-of-whole", ROTATED),
+        ("passes.siblings._MAX_JOINED_BYTES", "join-sibling-products", SIBLINGS),
         ("passes.sizes._MOST_COUNTED", "share-sizes", LONG_SUM),
         ("ir.views.SLAB_BYTES", "cancel-transposes", "a = SWAP(x) e = Mul(a, @8x1) y = SWAP(e)"),
     ],
