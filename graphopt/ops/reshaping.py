@@ -182,21 +182,26 @@ def _is_a_size(x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
     size = target[axis]
     if axis < len(x) and size == x[axis]:
         return True
-    if holds_placeholder(size) or _may_be_minus_one(x, target, axis):
+    if holds_placeholder(size) or _may_be_minus_one(x, target, axis, copies):
         return False
     if not copies or axis >= len(x) or equal(size, 0) is False:
         return True
     return _is_zero_only_if_empty(size, x)
 
 
-def _may_be_minus_one(x: Shape, target: list[Dim], axis: int) -> bool:
+def _may_be_minus_one(x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
     size = target[axis]
     if bounds(size)[0] >= 0 or size in x or -1 in target or equal(size, -1) is False:
         return False
     if product(target) == product(x):
         return False  # The input would have a negative number of elements.
-    there = supposing(x, (size, -1, -1))
-    return there is not None and not any(less(dim, 0) for dim in there)
+    there = supposing([*x, *target[:axis], *target[axis + 1 :]], (size, -1, -1))
+    if there is None or any(less(dim, 0) for dim in there):
+        return False  # No dim is negative, and a target has at most one -1.
+    # Nor can a -1 be worked out beside a 0 that copies a 0.
+    dims, others = there[: len(x)], there[len(x) :]
+    beside = zip(dims[:axis] + dims[axis + 1 :], others, strict=False)
+    return not (copies and any(dim == other == 0 for dim, other in beside))
 
 
 def _is_zero_only_if_empty(size: Dim, x: Shape) -> bool:
@@ -251,7 +256,7 @@ def _reshape_in_doubt(
     unknown = []
     for axis in doubtful:
         size = target[axis]
-        if not holds_placeholder(size) and not _may_be_minus_one(x, target, axis):
+        if not holds_placeholder(size) and not _may_be_minus_one(x, target, axis, copies):
             dims[axis] = _size_or_copy(size, x[axis])
         elif -1 in target and not copies:
             dims[axis] = as_size(op, axis, size)

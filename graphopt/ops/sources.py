@@ -202,3 +202,12 @@ def one_hot_value(op: Site, indices: Array, depth: Array, values: Array) -> Arra
     hot = np.where(whole < 0, whole + classes, whole)[..., None] == np.arange(classes)
     off, on = values.reshape(2, 1)
     return np.where(np.moveaxis(hot, -1, op.attr("axis", -1)), on, off)
+
+
+@symbolic_kernel("OneHot")
+def one_hot_sizes(op: Site, indices: Array, depth: Array, values: Array) -> Array | None:
+    """PyTorch builds the repeats of a Tile with it, for `repeat_interleave`."""
+    places, classes = op.facts[0].constant, op.facts[1].constant
+    if places is None or classes is None:
+        return None
+    return one_hot_value(op, places.numpy(), classes.numpy(), values)

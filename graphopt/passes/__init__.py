@@ -24,6 +24,7 @@ from graphopt.passes import logic
 from graphopt.passes import clamps
 from graphopt.passes import arithmetic
 from graphopt.passes import broadcasts
+from graphopt.passes import merged_batches
 from graphopt.passes import activations
 from graphopt.passes import normalizations
 from graphopt.passes import rotary

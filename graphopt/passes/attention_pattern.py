@@ -79,7 +79,10 @@ def _past_nan_guard(edit: Rewriter, weights: Value) -> Value:
 
 
 def _unmasked(edit: Rewriter, value: Value) -> tuple[Value, list[tuple[Node, int]]]:
-    """Look through at most one added mask and one that fills. Two sums would be regrouped."""
+    """Look through one added mask and one that fills.
+
+    Two sums would be regrouped, which is harmless only if the later mask is all or nothing.
+    """
     masking: list[tuple[Node, int]] = []
     remaining = ["Add", "Where"]
     while node := private(value, *remaining):
@@ -92,10 +95,17 @@ def _unmasked(edit: Rewriter, value: Value) -> tuple[Value, list[tuple[Node, int
             is_half = edit.dtype(value) is DType.FLOAT16
             if fill is None or not fill <= (-np.inf if is_half else _ABSORBING):
                 break
-        remaining.remove(node.key)
+        if masking or node.key == "Where" or not _is_all_or_nothing(edit, node.inputs[1 - place]):
+            remaining.remove(node.key)
         masking.insert(0, (node, place))
         value = node.inputs[place]
     return value, masking
+
+
+def _is_all_or_nothing(edit: Rewriter, mask: Value) -> bool:
+    where = mask.produced_by("Where")
+    arms = [edit.scalar(arm) for arm in where.inputs[1:]] if where else [None]
+    return all(arm is not None and (arm == 0 or arm <= _ABSORBING) for arm in arms)
 
 
 def _are_scores(edit: Rewriter, value: Value, depth: int = 1) -> bool:

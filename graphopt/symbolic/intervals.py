@@ -27,6 +27,7 @@ from graphopt.symbolic.operations import Op, Span, span_of_product
 
 _STEPS_FOR_A_BOUND = 12
 _STEPS_FOR_A_PROOF = 40
+_MOST_UNKNOWNS = 5  # More come from data, such as the running sum of a mask, and not from sizes.
 
 
 def tight_span(expr: Expr) -> Span:
@@ -82,6 +83,8 @@ class _Search:
         if best >= goal or not isinstance(dim, Expr) or self.steps_left <= 0:
             return best
         if too_large(dim) or _terms_are_independent(dim):
+            return best
+        if sum(each.opaque for each in dim.symbols) > _MOST_UNKNOWNS:
             return best
         for cases, scale in _steps(dim):
             self.steps_left -= 1

@@ -105,6 +105,23 @@ def test_computed_size_that_may_be_minus_one_is_unknown():
     assert str(Inferred(text)["y"].type) == "float32[N, y_dim1]"
 
 
+def test_the_shift_of_relative_positions():
+    text = """(float[B, S] q) => (y)
+      <int64[1] one = {1}, int64[1] end = {9223372036854775807}> {
+      b = Shape<end=1>(q)  s = Shape<start=1>(q)  d = Add(s, s)  shorter = Sub(d, one)
+      wide = Concat<axis=0>(b, d, s)  x = ConstantOfShape(wide)  cut = Slice(x, one, end, one)
+      target = Concat<axis=0>(b, s, shorter)  y = Reshape(cut, target) }"""
+    assert_infers(text, y="float32[B, S, 2 * S - 1]")
+
+
+def test_a_size_that_stands_twice_in_a_target_is_no_minus_one():
+    text = """(float[B, S] q) => (y) <int64[1] three = {3}, int64[1] z = {0}> {
+      b = Shape<end=1>(q)  s = Shape<start=1>(q)  t = Sub(s, three)  n = Max(t, z)
+      wide = Concat<axis=0>(b, n, n, three)  x = ConstantOfShape(wide)  m = Mul(b, three)
+      target = Concat<axis=0>(m, t, t)  y = Reshape(x, target) }"""
+    assert not any(dim.opaque for dim in assert_infers(text)["y"].shape)
+
+
 def test_one_run_time_size_follows_from_the_others():
     text = model("float[N, 6] x, int64[1] k", "t = Concat<axis=0>(k, a)  y = Reshape(x, t)", a=[3])
     assert format_shape(Inferred(text)["y"].shape) == "[2 * N, 3]"

@@ -30,6 +30,7 @@ def value_of(body):
         ("y = Pow(n, two)", "[N * N]"),
         ("y = Clip(n, one, big)", "[min(300, max(1, N))]"),
         ("y = CumSum(s, zero)", "[N, M + N]"),
+        ("v = Concat<axis=0>(one, n)  y = OneHot(one, two, v)", "[[1, N]]"),
         ("y = Tile(n, two)", "[N, N]"),
         ("y = ScatterElements(s, last, big)", "[N, 300]"),
         ("i = Unsqueeze(zero, zero)  y = ScatterND(s, i, m)", "[M, M]"),

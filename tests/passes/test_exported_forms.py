@@ -166,3 +166,72 @@ def test_the_layer_normalization_of_tensorflow_is_fused():
 )
 def test_other_sums_of_moments_are_no_normalization(change):
     assert_never_fires("fuse-normalization", moments(**change), 17)
+
+
+def bmm(middle, opset=18):
+    """Heads merged into the batch. `p` is to come from the scores `s`."""
+    text = f"""(float[B, 2, 3, 4] q, float[B, 2, 3, 4] k, float[B, 2, 3, 4] v,
+                float[B, 1, 1, 3] mask, float[B, 2, 3] slope, float[3, 3] bias)
+      => (float[?, ?, ?, ?] y)
+      <int64[3] flat = {{-1, 3, 4}}, int64[4] back = {{-1, 2, 3, 4}},
+       int64[4] scores = {{-1, 2, 3, 3}}, int64[3] square = {{-1, 3, 3}},
+       int64[3] rows = {{-1, 1, 3}}> {{
+      q3 = Reshape(q, flat)  k3 = Reshape(k, flat)  v3 = Reshape(v, flat)
+      kt = Transpose<perm=[0, 2, 1]>(k3)  s = MatMul(q3, kt)  {middle}
+      o = MatMul(p, v3)  y = Reshape(o, back) }}"""
+    return parse(text, opset)
+
+
+@pytest.mark.parametrize(
+    ("middle", "expected"),
+    [
+        ("p = Softmax<axis=2>(s)", "Transpose MatMul Softmax MatMul"),
+        ("a = Add(s, bias)  p = Softmax<axis=-1>(a)", "Transpose MatMul Add Softmax MatMul"),
+        (
+            "r = Reshape(slope, rows)  a = Add(s, r)  p = Softmax<axis=2>(a)",
+            "Transpose MatMul Unsqueeze Add Softmax MatMul",
+        ),
+        (
+            "a = Reshape(s, scores)  b = Add(a, mask)  c = Reshape(b, square)"
+            " p = Softmax<axis=2>(c)",
+            "Transpose MatMul Add Softmax MatMul",
+        ),
+    ],
+)
+@pytest.mark.parametrize("opset", [11, 18])
+def test_heads_stay_apart_from_the_batch(middle, expected, opset):
+    assert_becomes(bmm(middle, opset), expected, opset)
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "p = Softmax<axis=0>(s)",
+        "p = Softmax(s)",
+        "t = Transpose<perm=[1, 0, 2]>(s)  w = Softmax<axis=1>(t) p = Transpose<perm=[1, 0, 2]>(w)",
+        "m = ReduceMax<axes=[0]>(s)  p = Sub(s, m)",
+    ],
+)
+def test_work_across_the_merged_axis_keeps_it(middle):
+    assert_never_fires("multiply-without-merging", bmm(middle, 11), 11)
+
+
+def biased_attention(shut):
+    text = f"""(float[2, 2, 3, 4] q, float[2, 2, 4, 3] k, float[2, 2, 3, 4] v,
+      bool[2, 1, 3, 3] keep) => (float[2, 2, 3, 4] y)
+      <float open = {{0}}, float shut = {{{shut}}}> {{
+      s = MatMul(q, k)  b = Add(s, bias)  mask = Where(keep, open, shut)  a = Add(b, mask)
+      p = Softmax(a)  y = MatMul(p, v) }}"""
+    return weighted(text, 23, bias=(2, 3, 3))
+
+
+@pytest.mark.parametrize("shut", ["-inf", "-3.4028234663852886e38", "-1e32"])
+def test_attention_takes_a_position_bias_and_a_mask(shut):
+    model = biased_attention(shut)
+    result, _ = optimized(model)
+    assert "Attention" in operators(result.graph)
+    assert_same_results(model, result)
+
+
+def test_a_mask_that_only_lowers_the_scores_is_not_added_to_the_bias():
+    assert_never_fires("fuse-attention", biased_attention(-10000), 23)
