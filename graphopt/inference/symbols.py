@@ -17,6 +17,9 @@ from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
 
 # Exporters write these for "some size", on dims that have nothing to do with each other.
 _ANONYMOUS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
+# Optimum calls the length of a mask so, however many tokens are new. Within an expression, that
+# would read as a sum, and be false.
+_MISNOMER = re.compile(r"past_\w*length \+ 1")
 _NOT_IN_NAMES = re.compile(r"\W+", re.ASCII)
 _RESERVED = frozenset({"min", "max", *keyword.kwlist})
 
@@ -181,7 +184,7 @@ class Symbols:
         """The name under which an author's dim can stand in an expression."""
         if given.isidentifier() and given not in _RESERVED:
             name = self._names[given] = given
-        elif _is_arithmetic(given):
+        elif _is_arithmetic(given) and not _MISNOMER.fullmatch(given):
             name = self._names[given] = f"({given})"
         else:
             name = self._name(given, given)

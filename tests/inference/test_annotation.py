@@ -110,3 +110,11 @@ def test_sizes_that_vary_in_a_loop_get_no_name_and_lose_a_false_one(declared):
 def test_annotating_twice_changes_nothing_more():
     once = annotated(sample("detector"))
     assert annotated(once) == once
+
+
+def test_a_name_that_is_a_false_sum_stays_out_of_expressions():
+    model = parse("(float[B, T] mask) => (float[?, ?] y) { a = Neg(mask) y = Flatten<axis=2>(a) }")
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "past_sequence_length + 1"
+    graph = annotated(model).graph
+    assert shapes(graph)["a"] == ["B", "past_sequence_length + 1"]
+    assert graph.output[0].type.tensor_type.shape.dim[0].dim_param == "B * past_sequence_length_1"
