@@ -2,9 +2,14 @@
 
 ONNX Runtime lets two tensors share a buffer if their dims have the same names. So a name is
 written only where it stands for one size throughout a run.
+
+It also chooses its fusions by those names, and some of them run slower on a CPU. So an optimized
+model names only those dims of inner tensors that the original did.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
@@ -25,14 +30,17 @@ from graphopt.ir import (
     tensors_in,
     write_type,
 )
-from graphopt.symbolic import Dim, Expr, Symbol, equal
+from graphopt.symbolic import Dim, Expr, Symbol, equal, symbol
+
+_UNNAMED = symbol("?")
 
 
 def annotate(inference: Inference, *, name_inputs: bool) -> Annotations:
     """Bring the declarations of the interface up to date, and give the rest for the writer.
 
     With `name_inputs`, anonymous input dims get their generated names, and pinned ones their
-    sizes. Without, the inputs stay as they are. Keep `inference` open until the model is written.
+    sizes. Without, the inputs stay as they are, and inner tensors gain no names.
+    Keep `inference` open until the model is written.
     """
     inference.settle()
     root = inference.model.graph
@@ -92,10 +100,13 @@ class _Annotator:
         self.inference = inference
         self.name_inputs = name_inputs
         self.reserved: set[str] = set()  # The author's names for sizes that we can't vouch for.
-        self.texts: dict[Dim, str] = {}
+        self.texts: dict[Dim, str] = {_UNNAMED: ""}
+        self.types: dict[tuple[Type, bytes], Type] = {}
 
     def type_of(self, value: Value) -> Type | None:
         type_ = self.inference.fact(value).type
+        if not self.name_inputs:
+            type_ = self._without_new_names(type_, value.info)
         if value.info is None or all(tensor.dtype for tensor in tensors_in(type_)):
             return type_
         if self._is_last_word(value):
@@ -197,6 +208,34 @@ class _Annotator:
         # An input dim may be called "past + 1", and be another size than that.
         owner = symbols.authored(text)
         return "" if text in self.reserved or (owner is not None and owner is not dim) else text
+
+    def _without_new_names(self, type_: Type, info: ValueInfoProto | None) -> Type:
+        if not isinstance(type_, TensorType):
+            return map_tensors(type_, lambda tensor: self._named_as(tensor, ()))
+        key = type_, b"" if info is None else info.type.SerializeToString()
+        if key not in self.types:
+            declared = () if info is None else info.type.tensor_type.shape.dim[:]
+            self.types[key] = self._named_as(type_, declared)
+        return self.types[key]
+
+    def _named_as(
+        self, type_: TensorType, declared: Sequence[TensorShapeProto.Dimension]
+    ) -> TensorType:
+        """A dim has a name if it was declared, and both texts are in terms of the inputs' dims."""
+
+        def is_plain(text: str) -> bool:
+            return meaning_of(self.inference, text) is not None
+
+        def kept(axis: int, dim: Dim) -> bool:
+            if axis >= len(declared) or not is_plain(self.text(dim)):
+                return False
+            return declared[axis].HasField("dim_value") or is_plain(declared[axis].dim_param)
+
+        dims = [
+            dim if isinstance(dim, int) or kept(axis, dim) else _UNNAMED
+            for axis, dim in enumerate(type_.shape or ())
+        ]
+        return type_._replace(shape=tuple(dims)) if dims else type_
 
     def _varies(self, symbol: Symbol) -> bool:
         """Whether the symbol arose in a loop's body, and so has a size for each trip."""

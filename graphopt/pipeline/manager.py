@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import numpy as np
+
 from graphopt.findings import Code, Finding, GraphoptError, InternalError, ModelError
 from graphopt.ops.signatures import check_attributes
 from graphopt.pipeline.driver import Driver
@@ -22,7 +24,8 @@ def run_pipeline(units: Sequence[Unit], steps: Sequence[Step]) -> None:
         unit.ranks = units
         for instrument in unit.instruments:
             instrument.before_pipeline(unit)
-    with suppress(LimitReached):
+    # A model's constants may hold NaN or overflow, which is no cause for NumPy to warn the user.
+    with suppress(LimitReached), np.errstate(all="ignore"):
         units[0].journal.check_limit()
         if not _run_rounds(units, steps):
             last = units[0].journal.changes[-1]

@@ -56,9 +56,24 @@ def test_anonymous_input_dims_get_names_only_when_asked():
     }
     assert shapes(annotated(ANONYMOUS, False).graph) == {
         "x": [None, "N"],
-        "a": [None, "2 * N"],
+        "a": [None, None],
         "y": [None, "2 * N"],
     }
+
+
+@pytest.mark.parametrize(
+    ("declared", "written"),
+    [
+        ("float[N,6] a", ["N", 6]),
+        ("float[1,99] a", ["N", 6]),
+        ("float[unk__0,unk__1] a", [None, 6]),
+        ("float[?,6] a", [None, 6]),
+    ],
+)
+def test_an_optimized_model_names_only_the_inner_dims_that_the_original_did(declared, written):
+    text = "(float[N,3] x) => (float[?,?] y) <%s> { a = Concat<axis=1>(x, x)  y = Relu(a) }"
+    found = shapes(annotated(text % declared, False).graph)
+    assert (found["a"], found["y"]) == (written, ["N", 6])
 
 
 @pytest.mark.parametrize(
