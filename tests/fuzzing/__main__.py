@@ -57,6 +57,8 @@ def main(count, first=0):
     outcomes, fired = Counter(), Counter(dict.fromkeys(registered_names(), 0))
     for outcome, names in _outcomes(range(first, first + count)):
         outcomes[outcome] += 1
+        if outcomes.total() % 1000 == 0:
+            print(f"{outcomes.total():,} of {count:,}", file=sys.stderr, flush=True)
         fired.update(names & fired.keys())
     for name, graphs in fired.most_common():
         print(f"{graphs:7,} {name}")

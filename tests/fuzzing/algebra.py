@@ -76,6 +76,28 @@ def masking(b, x):
     return b.either("Mul", b.either("Mul", x, mask), mask)
 
 
+@motif(2, (F32,), rank=1, finite=True)
+def additive_mask(b, x):
+    flags = moves.partner(b, x, BOOL)
+    dims = [b.near(dim, 1) for dim in x.shape]
+    if b.chance(0.5):
+        flags = moves.expand(b, flags, dims)
+    else:
+        flags = b.either("And", flags, moves.filled(b, dims, b.near(True, False), BOOL))
+    if b.chance(0.5):
+        mask = b.each("Where", flags, b.constant(0, F32), -8)
+    else:
+        mask = b.either("Mul", b.each("Sub", 1, b.cast(flags, F32)), -8)
+    return b.either("Add", x, mask)
+
+
+@motif(1.5, (F32, I64), rank=2, finite=True)
+def reshaped_operands(b, x):
+    other = moves.operand(b, b.near(x.shape, x.shape[::-1]), x.dtype)
+    dims = (x.shape[0] * x.shape[1], *x.shape[2:])
+    return b.either(b.one_of("Add", "Sub"), *(moves.reshape(b, y, dims) for y in (x, other)))
+
+
 @motif(4, (*SIGNED, I8, U8))
 def clamps(b, x):
     is_float = x.dtype.kind == "f"

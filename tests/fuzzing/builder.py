@@ -82,6 +82,7 @@ class Builder(random.Random):
         self.feeds = [{} for _ in range(TRIALS)]
         self.dropped = set()  # Trials for which nothing is promised, or nothing can be known.
         self.may_store = True  # A function has no initializers, and can't read outer values.
+        self.may_pin = True
         self._counter = itertools.count()
 
     # Choices

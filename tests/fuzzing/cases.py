@@ -83,7 +83,7 @@ def _options(b):
         options["passes"] = [*names, "fuse-swish"]
     declared = {dim.dim_param for x in b.inputs for dim in x.type.tensor_type.shape.dim}
     named = [name for name, dim in b.symbols.items() if name in declared and not is_fixed(dim)]
-    if named and b.chance(0.08):
+    if named and b.may_pin and b.chance(0.08):
         trial = b.randrange(4)
         options["dims"] = {name: b.symbols[name][trial] for name in named if b.chance(0.8)}
     return options

@@ -101,8 +101,14 @@ def loop(b, x):
     if scanned and not body.output[-1].type.tensor_type.HasField("shape"):
         # After no trips, even the rank is then whatever ONNX Runtime's own inference could tell.
         b.avoid_empty([trips])
+    b.may_pin &= not scanned  # It also gives 0 for a pinned dim, unless the body declares that.
     outputs = b.node("Loop", [count, flag, *initial], shapes, body=body)
     _inherit(outputs, [[*updated, *initial]] * len(outputs))
+    if scanned and not is_fixed(*x.shape) and by_trial(min, trips, 1) != 1:
+        # The other dims can't be foreseen after no trips, so nothing is built on them.
+        stacked = b.keep(outputs.pop())
+        b.keep(moves.shape_of(b, stacked))
+        b.scope.tensors.remove(stacked)
     return b.choice(outputs)
 
 

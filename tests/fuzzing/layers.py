@@ -82,6 +82,9 @@ def pool(b, x):
         op_type, settings = "MaxPool", {}
         x = _padded(b, b.op("Relu", x), 0) if b.chance(0.5) else _padded(b, x, -math.inf)
     window, spatial = _window(b, x, op_type == "MaxPool" and b.opset >= 10)
+    if settings.get("count_include_pad"):
+        # ONNX Runtime may pool an image smaller than the window, by a divisor that varies by opset.
+        b.avoid_empty(spatial)
     if not x.finite and set(window["kernel_shape"]) == {1}:
         return None  # ONNX Runtime would turn the padding's -inf into the lowest float.
     return b.op(op_type, x, shape=(*x.shape[:2], *spatial), **window, **settings)

@@ -1,12 +1,13 @@
 """Single nodes that move data, and the shape arithmetic that exporters write for them."""
 
 import math
+from collections import Counter
 
 import numpy as np
 from onnx import numpy_helper
 
-from tests.fuzzing.builder import I32, I64, Tensor
-from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, sizes_in, with_dim
+from tests.fuzzing.builder import I32, I64, INT64_MAX, Tensor
+from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, size_in, sizes_in, with_dim
 
 
 def transpose(b, x, perm):
@@ -57,6 +58,9 @@ def sliced(b, x, *cuts):
         "axes": [b.spelled(axis, x.rank) for axis in axes],
         "steps": steps if b.opset >= 10 and (set(steps) != {1} or b.chance(0.5)) else None,
     }
+    for key, numbers in (("starts", starts), ("ends", ends)):
+        if not is_fixed(*numbers) and {INT64_MAX, -INT64_MAX} & set(numbers):
+            b.scope.tensors.remove(settings[key])  # As data, it would overflow.
     if axes == list(range(len(axes))) and b.chance(0.3):
         settings["axes"] = None
     if b.opset >= 10 and is_fixed(*starts, *ends) and b.chance(0.08):
@@ -126,7 +130,11 @@ def reshape(b, x, dims):
     for trial in b.scope.trials:
         source, target = sizes_in(trial, x.shape), sizes_in(trial, entries)
         computed = [not is_fixed(entry) for entry in entries]
-        if is_outside_contract(source, target, computed, allowzero):
+        # For a -1 beside a 0, ONNX Runtime divides the sizes that aren't 0. The dynamo exporter
+        # counts on that, and it gives the intended size where the empty dims are merely kept.
+        empty = [[d for d in shape if size_in(trial, d) == 0] for shape in (x.shape, entries)]
+        keeps_zeros = allowzero and Counter(empty[0]) == Counter(empty[1])
+        if is_outside_contract(source, target, computed, allowzero) and not keeps_zeros:
             b.dropped.add(trial)
     target = entries if is_fixed(*entries) and b.chance(0.8) else vector(b, entries)
     return b.op("Reshape", x, target, shape=dims, allowzero=1 if allowzero else None)
@@ -135,9 +143,7 @@ def reshape(b, x, dims):
 def is_outside_contract(source, target, computed, allowzero):
     """Whether nothing is promised for a Reshape of these sizes."""
     if allowzero:
-        # The specification forbids a -1 beside a 0. ONNX Runtime divides the sizes that aren't 0,
-        # which is what inference says too if the zeros have merely been kept.
-        return -1 in target and 0 in target and source.count(0) != target.count(0)
+        return -1 in target and 0 in target  # The specification forbids it.
     # The assumption that a computed size that is 0 for an empty tensor copies no dim.
     triples = zip(computed, target, source, strict=False)
     return 0 in source and any(flag and not size and copied for flag, size, copied in triples)
