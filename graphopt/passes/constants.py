@@ -167,7 +167,7 @@ class _Folder:
         ):
             self.dequantized.update(value for value in node.outputs if value is not ABSENT)
             return False
-        return bool(node.outputs) and is_pure(node)
+        return bool(node.outputs) and is_pure(node) and not _hides_ambiguity(node, self.edit)
 
     def _evaluate(self, group: Sequence[Node], wanted: list[Value]) -> dict[Value, Tensor] | None:
         fact, ledger = self.edit.fact, self.ledger
@@ -244,6 +244,15 @@ def _dequantizes(node: Node, edit: Rewriter) -> bool:
     before, after = edit.fact(node.inputs[0]), edit.fact(node.output)
     is_compact = before.dtype.bits <= 16 and before.dtype is not DType.BOOL
     return is_compact and _bytes(after) > max(_bytes(before), NODE_BYTES)
+
+
+def _hides_ambiguity(node: Node, edit: Rewriter) -> bool:
+    """Whether it gives a Reshape a -1 beside a true 0: a constant one fails the checker."""
+    target = node.outputs[0]
+    readers = (user for user, index in target.uses if index == 1 and user.key == "Reshape")
+    if not any(reshape.attributes.get("allowzero") for reshape in readers):
+        return False
+    return {0, -1} <= set(edit.ints(target) or ())
 
 
 def _bytes(fact: Fact) -> int:

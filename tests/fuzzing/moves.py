@@ -25,6 +25,7 @@ def unsqueeze(b, x, *axes):
 
 def squeeze(b, x, *axes):
     shape = [dim for axis, dim in enumerate(x.shape) if axis not in axes]
+    axes = axes if b.opset >= 11 else sorted(axes)  # The checker misreads any other order.
     if 1 not in shape and b.chance(0.15):
         # Without axes, it also takes each dynamic dim that happens to be 1.
         b.dropped.update(trial for trial in b.scope.trials if 1 in sizes_in(trial, shape))

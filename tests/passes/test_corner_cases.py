@@ -39,3 +39,14 @@ def test_an_image_that_may_be_empty_gets_no_instance_normalization():
 
 def test_a_convolution_shows_that_an_image_is_not_empty():
     assert_becomes(instance_norm("Conv(x, w)"), "Conv InstanceNormalization", opset=17)
+
+
+def test_a_minus_one_beside_a_true_zero_stays_computed():
+    assert_becomes(
+        """(float[N, 0, 2, 2] x) => (float[?, 0, 4] y) <int64[1] rest = {-1}, int64[1] four = {4}> {
+            empty = Shape<start=1, end=2>(x)
+            target = Concat<axis=0>(rest, empty, four)
+            y = Reshape<allowzero=1>(x, target)
+        }""",
+        "Concat Reshape",
+    )
