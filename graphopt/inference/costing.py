@@ -41,7 +41,6 @@ class Costs(NamedTuple):
     multiply_adds: Dim  # In terms of the input dims.
     multiply_adds_at_sizes: int
     peak_bytes: int
-    peak_node: Node | None
     live_bytes: tuple[int, ...]  # While each node of the main graph runs.
     sizes: Mapping[str, int]  # What the free input dims were taken to be. Empty if there are none.
     uncounted: tuple[str, ...]  # What the figures leave out or assume, in words.
@@ -53,7 +52,6 @@ def costs(inference: Inference) -> Costs:
     sizes, valid = _example_sizes(inference)
     count = _Count(inference, sizes)
     total, live = count.arithmetic(graph), count.memory(graph)
-    peak = max(live, default=0)
     weights = _weights(inference)
     notes = count.notes() + (
         [] if valid else ["the model can't run at the sizes that were assumed"]
@@ -64,8 +62,7 @@ def costs(inference: Inference) -> Costs:
         sum(tensor.nbytes for tensor in weights),
         total,
         _value_at(total, sizes),
-        peak,
-        next((node for node, held in zip(graph, live, strict=True) if held == peak), None),
+        max(live, default=0),
         tuple(live),
         {spelled[name]: size for name, size in sizes.items()},
         tuple(notes),

@@ -63,11 +63,6 @@ def squeezed_axes(x: Shape, axes: Sequence[int] | None) -> tuple[int, ...] | Non
     return tuple(axis for axis, one in enumerate(ones) if one)
 
 
-def unsqueezed_axes(rank: int, axes: Sequence[int]) -> tuple[int, ...]:
-    """The axes of the output that an Unsqueeze of an input of this rank adds, in order."""
-    return tuple(sorted(axis % (rank + len(axes)) for axis in axes))
-
-
 @shape_rule("Squeeze", family=Reshaping)
 def squeeze(op: Site, x: Shape, axes: Dims | None) -> Shape | None:
     if axes and plain(axes) is None:

@@ -77,8 +77,8 @@ class Regrouped(Layout):
             axis = node.attributes.get("axis", _ALONG_AN_AXIS[node.key])
             others = node.inputs[len(operands_of(node)) :]
             return axis in (-1, last) and all(edit.rank(value) == 1 for value in others)
-        keeps = is_a(node, Reduction) and node.attributes.get("keepdims", 1)
-        return bool(keeps) and axes_of(node, last + 1, edit) == [last]
+        keeps = is_a(node, Reduction) and Reduction(node).keeps_dims
+        return keeps and axes_of(node, last + 1, edit) == [last]
 
     def _fits(self, value: Value) -> bool:
         shape = self.edit.shape(value)

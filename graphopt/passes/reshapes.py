@@ -156,7 +156,7 @@ def absorb_into_reduction(node: Node, edit: Rewriter) -> Value | None:
 def reduce_without_transpose(node: Node, edit: Rewriter) -> Value | None:
     """Reduce(Transpose(x), keepdims=0) -> Reduce(x), where the axes that remain are in order"""
     inner = node.inputs[0].produced_by("Transpose")
-    if inner is None or node.attributes.get("keepdims", 1):
+    if inner is None or Reduction(node).keeps_dims:
         return None
     perm = permutation(inner, edit)
     axes = None if perm is None else axes_of(node, len(perm), edit)

@@ -53,7 +53,7 @@ class Untransposed(Layout):
             )
         if node.key == "Pad":
             return bool(edit.setting(node, "pads")) and node.optional(3) is None
-        keeps = is_a(node, Reduction) and node.attributes.get("keepdims", 1)
+        keeps = is_a(node, Reduction) and Reduction(node).keeps_dims
         return bool(keeps and axes_of(node, rank, edit))
 
     def _can_enter(self, value: Value) -> bool:

@@ -15,7 +15,7 @@ def test_a_static_model_is_counted_exactly():
     )
     assert (cost.parameters, cost.weight_bytes, cost.multiply_adds) == (6, 32, 30)
     assert cost.live_bytes == (60, 100, 80, 120, 80)
-    assert (cost.peak_bytes, cost.peak_node.label) == (120, "c")
+    assert cost.peak_bytes == 120
     assert (cost.sizes, cost.uncounted) == ({}, ())
 
 
