@@ -16,7 +16,7 @@ from graphopt.ops.operands import choice, positive, shape_of
 from graphopt.ops.rules import Dims, Ints, plain
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import kernel, shape_rule
-from graphopt.symbolic import Dim, at_most, ceil_div, divisible, same
+from graphopt.symbolic import Dim, Symbol, at_most, bounds, ceil_div, divisible, same
 
 
 def permutation(node: Node, rank: int) -> tuple[int, ...]:
@@ -85,11 +85,19 @@ def concat(op: Site, *inputs: Fact) -> Shape | None:
             for other, dim in enumerate(shape):
                 if other != axis and dim != dims[other]:
                     dims[other] = op.same(dims[other], dim, f"the sizes of axis {other}")
+        # Go by the part least likely to be empty: of equals the last, since a cache comes first.
+        surest = max(reversed(filled), key=lambda shape: bounds(shape[axis])[0] > 0)
+        pairs = zip(dims, surest, strict=True)
+        dims = [b if _is_input_dim(a) and _is_input_dim(b) else a for a, b in pairs]
     if len(shapes) < len(inputs):
         dims[axis] = op.unknown(axis, [cause for fact in inputs for cause in fact.causes])
     else:
         dims[axis] = sum(shape[axis] for shape in shapes)
     return tuple(dims)
+
+
+def _is_input_dim(dim: Dim) -> bool:
+    return isinstance(dim, Symbol) and not dim.opaque
 
 
 @kernel("Concat", symbolic=True)

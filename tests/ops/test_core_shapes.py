@@ -105,6 +105,15 @@ def test_computed_size_that_may_be_minus_one_is_unknown():
     assert str(Inferred(text)["y"].type) == "float32[N, y_dim1]"
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [("A, P", "B, S", "B, P + S"), ("B, 1", "A, P", "B, P + 1"), ("A, P", "B, 1", "B, P + 1")],
+)
+def test_a_part_that_may_be_empty_does_not_name_the_other_dims(first, second, expected):
+    text = f"(float[{first}] a, float[{second}] b) => (y) {{ y = Concat<axis=1>(a, b) }}"
+    assert str(Inferred(text)["y"].type) == f"float32[{expected}]"
+
+
 def test_the_shift_of_relative_positions():
     text = """(float[B, S] q) => (y)
       <int64[1] one = {1}, int64[1] end = {9223372036854775807}> {
