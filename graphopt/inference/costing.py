@@ -31,6 +31,7 @@ from graphopt.symbolic.expr import Monomial, polynomial, terms_of
 _SIZES = (128, 64, 32, 256, 512, 16, 8, 4, 2, 1)
 _NOT_PARAMETERS = (DType.INT64, DType.BOOL, DType.STRING)  # Shapes, indices, masks and labels.
 _LISTED = 3
+_MOST_COUNTED = 10**30  # Nothing larger can run, and far larger numbers can't even be printed.
 
 
 class Costs(NamedTuple):
@@ -140,17 +141,20 @@ class _Count:
 
     def arithmetic(self, graph: Graph) -> Dim:
         inference, terms = self.inference, Counter[Dim]()
+        count: Dim | None
         for node in graph:
             if node.subgraphs or node.function:
-                terms[self._inner_arithmetic(node)] += 1
+                count = self._inner_arithmetic(node)
             elif node.key not in self._free:
                 count = None if node in inference.failures else multiply_adds(inference.site(node))
-                if self._is_known(count):
-                    terms[0 if count is None else count] += 1
-                else:
-                    self.skipped[node.op_type] += 1
                 if count == 0 and ((operator := operator_of(node)) is None or not operator.cost):
                     self._free.add(node.key)
+            else:
+                continue
+            if count is not None and self._is_known(count) and self._fits(count):
+                terms[count] += 1
+            else:
+                self.skipped[node.op_type] += 1
         # Adding one term at a time would be quadratic in the number of input dims.
         total: Counter[Monomial] = Counter()
         for term, times in terms.items():
@@ -212,10 +216,11 @@ class _Count:
         graphs = self.inference.inner_graphs(node)
         return [graph for graph in graphs if self.inference.reach.get(graph) is not Reach.NEVER]
 
-    def _is_known(self, dim: Dim | None) -> bool:
-        if isinstance(dim, Expr):
-            return all(symbol.name in self.sizes for symbol in dim.symbols)
-        return dim is not None
+    def _is_known(self, dim: Dim) -> bool:
+        return isinstance(dim, int) or all(symbol.name in self.sizes for symbol in dim.symbols)
+
+    def _fits(self, count: Dim) -> bool:
+        return _value_at(count, self.sizes) <= _MOST_COUNTED
 
     def _size(self, type_: Type) -> int:
         if not isinstance(type_, TensorType):
@@ -233,4 +238,4 @@ class _Count:
             if shape is None or not dtype.bits or not all(map(self._is_known, shape)):
                 return None
             total += (prod(_value_at(dim, self.sizes) for dim in shape) * dtype.bits + 7) // 8
-        return total
+        return total if self._fits(total) else None

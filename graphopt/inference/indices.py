@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphopt.inference.engine import Inference
 from graphopt.ir import ABSENT, DType, Node, Shape, Value
 from graphopt.ops import Fact
-from graphopt.symbolic import Dim, Expr
+from graphopt.symbolic import INT64_MAX, Dim, Expr, too_large
 
 # Each element of input 0 is in the result, unless that is empty, and no others are.
 _REARRANGE = frozenset(
@@ -81,8 +81,15 @@ def lookups(inference: Inference) -> Iterator[Lookup]:
                 columns[node.output] = [extents.get(value) for value in node.inputs]
         elif key in ("Cast", "Identity") and node.inputs[0] in columns:
             columns[node.output] = columns[node.inputs[0]]
-        elif (extent := _extent(node, facts, result.shape, extents)) is not None:
+        elif (extent := _extent(node, facts, result.shape, extents)) and _is_manageable(extent):
             extents[node.output] = extent
+
+
+def _is_manageable(extent: Extent) -> bool:
+    """Past int64, the indices wrap around."""
+    return all(
+        abs(end) <= INT64_MAX if isinstance(end, int) else not too_large(end) for end in extent
+    )
 
 
 def _extent(

@@ -16,6 +16,7 @@ from graphopt.ir import (
     ArrayTensor,
     DType,
     Graph,
+    OptionalType,
     SequenceType,
     TensorType,
     Type,
@@ -28,7 +29,9 @@ from graphopt.ops.containers import length_of
 from graphopt.ops.site import causes_of
 from graphopt.symbolic import INT64_MAX, Dim, Expr, bounds
 
-_EXACT_LOOP_DEPTH = 4  # Each level multiplies the work, so deeper loops start from no knowledge.
+# The trips in which carried facts may settle, at each depth of nesting. Each level multiplies the
+# work, so deeper loops start from no knowledge.
+_PATIENCE = (64, 12, 6, 6)
 
 
 def infer_loop(engine: Engine, site: Site) -> list[Fact]:
@@ -143,13 +146,12 @@ def _fixpoint(
     A fact only ever loses its value, a dim or its rank, so this ends.
     """
     formals = body.inputs[len(before) :]
-    state = start
-    if _loop_depth(body) > _EXACT_LOOP_DEPTH:
-        state = [
-            root_fact(v, map_tensors(f.type, _unranked))
-            for v, f in zip(formals, start, strict=False)
-        ]
+    depth = _loops_around(engine, body)
+    state, patience = start, _PATIENCE[depth] if depth < len(_PATIENCE) else 0
     while True:
+        if patience == 0:
+            state = [root_fact(v, _bare(f.type)) for v, f in zip(formals, state, strict=False)]
+        patience -= 1
         results = engine.run_graph(body, [*before, *state, *after])
         if engine.failure_in(body) is not None:
             return state, results
@@ -266,8 +268,11 @@ def _scalar_shape(formal: Value) -> tuple[int, ...]:
     return (1,) if formal.info and formal.info.type.tensor_type.shape.dim else ()
 
 
-def _unranked(tensor: TensorType) -> TensorType:
-    return TensorType(tensor.dtype, None)
+def _bare(type_: Type) -> Type:
+    """Without the shapes, the items and the presence: all that a trip can change."""
+    if isinstance(type_, SequenceType | OptionalType):
+        return type(type_)(_bare(type_.element))
+    return map_tensors(type_, lambda tensor: TensorType(tensor.dtype, None))
 
 
 def _valued(fact: Fact) -> bool:
@@ -283,9 +288,10 @@ def _map_dims(type_: Type, change: Callable[[int, Dim], Dim]) -> Type:
     return map_tensors(type_, tensor)
 
 
-def _loop_depth(graph: Graph) -> int:
-    depth = 0
-    while graph.owner is not None:
-        depth += graph.owner.key != "If"
-        graph = graph.owner.graph
+def _loops_around(engine: Engine, body: Graph) -> int:
+    """Besides the body's own, and counted through calls of functions."""
+    depth = -1
+    while (node := engine.node_around(body)) is not None:
+        depth += node.key in ("Loop", "Scan")
+        body = node.graph
     return depth

@@ -32,6 +32,7 @@ MAX_CAUSES = 32
 """Past this many, a variable is blamed on its own inputs, or else on nothing further."""
 
 _MAX_RANK = 30
+_MAX_INFERRED_RANK = 1024  # A Gather can double a rank.
 _MAX_EMPTY_SPAN = 1 << 24
 _TYPES = (TensorType, SequenceType, OptionalType, MapType, OtherType)
 
@@ -56,6 +57,9 @@ def infer_node(site: Site) -> list[Fact]:
             facts.append(_fact_of(site, index, TensorType(dtype, None), operator))
         elif isinstance(result, _TYPES):
             facts.append(_fact_of(site, index, result, operator))
+        elif len(result) > _MAX_INFERRED_RANK:
+            own = frozenset([Need(node.outputs[index], "shape")])
+            facts.append(Fact(TensorType(dtype, None), causes=own))
         else:
             facts.append(Fact(TensorType(dtype, _within_limits(site, index, result))))
     site.results = facts
