@@ -65,6 +65,7 @@ class Analysis:
             return
         yield from checks.unmet_expectations(sweep, self.declarations.expected)
         yield from checks.hangs(sweep)
+        yield from checks.uneven_operands(sweep)
         yield from checks.drifting_state(self.drifts)
         yield from checks.repeated_addends(sweep)
         proved = {exchange.node for exchange in self.provably_redundant}

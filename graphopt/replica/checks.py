@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from graphopt.findings import Code, Finding, Severity
 from graphopt.ir import Function, Node, Value
+from graphopt.ops import Fact
+from graphopt.replica.addends import equal_addends
 from graphopt.replica.equality import EQUAL, Equality
 from graphopt.replica.exchanges import Exchange
 from graphopt.replica.explanations import explain_difference, label, listing, path_of, verdict
@@ -13,7 +15,7 @@ from graphopt.replica.steps import Drift
 from graphopt.replica.sweep import Sweep
 
 _TRACED = 20  # Tracing a chain takes a walk through the model, so later findings go without.
-_REARRANGEMENTS = ("Identity", "Reshape", "Transpose", "Cast", "Flatten", "Squeeze", "Unsqueeze")
+_SYMMETRIC = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 
 _CURES = {
     "input": "if every replica gets the same {0}, say --equal {0}; or else add an AllReduce",
@@ -76,21 +78,31 @@ def redundant_collective(exchange: Exchange, *, proved: bool) -> Finding:
     return _at(Code.REDUNDANT_COLLECTIVE, "warning", node, message, "drop it, or reduce earlier")
 
 
-def repeated_addends(sweep: Sweep) -> Iterator[Finding]:
-    seen: set[Node] = set()
-    for exchange in sweep.exchanges.values():
-        if exchange.collective.reduction != "sum" or exchange.is_local:
+def uneven_operands(sweep: Sweep) -> Iterator[Finding]:
+    for node, exchange in sweep.exchanges.items():
+        if exchange.collective.kind not in _SYMMETRIC or exchange.is_local or not exchange.inputs:
             continue
+        for value in node.inputs:
+            facts = sweep.program.inferred(value)
+            peers = ((exchange.first_peer(rank), rank) for rank in range(len(facts)))
+            if clash := next(((a, b) for a, b in peers if _clash(facts[a], facts[b])), None):
+                message = f"ranks {clash[0]} and {clash[1]} pass it different types or shapes"
+                hint = "pad the shards to one size, or the job hangs or mixes up elements"
+                details = tuple(f"rank {r}: {value.name} is {facts[r].type}" for r in clash)
+                finding = _at(Code.COLLECTIVE_MISMATCH, "error", node, message, hint)
+                yield finding._replace(details=details)
+
+
+def repeated_addends(sweep: Sweep) -> Iterator[Finding]:
+    hint = "add it after the collective, on one rank only, or with a Div by the group's size"
+    for exchange, node, addend in equal_addends(sweep):
         times = {None: "once for each replica", 2: "twice"}.get(exchange.size)
-        for node, addend in _equal_addends(sweep, exchange, seen):
-            message = (
-                f"{addend.name} is equal on the replicas and added before {label(exchange.node)}, "
-                f"so the sum counts it {times or f'{exchange.size} times'}"
-            )
-            hint = "add it after the collective, on one rank only, or divided by the group's size"
-            yield _at(Code.REPEATED_ADDEND, "warning", node, message, hint)._replace(
-                variable=addend.name
-            )
+        message = (
+            f"{addend.name} is equal on the replicas and added before {label(exchange.node)}, "
+            f"so the sum counts it {times or f'{exchange.size} times'}"
+        )
+        finding = _at(Code.REPEATED_ADDEND, "warning", node, message, hint)
+        yield finding._replace(variable=addend.name)
 
 
 def shared_masks(sweep: Sweep) -> Iterator[Finding]:
@@ -147,31 +159,14 @@ def doubts(sweep: Sweep) -> Iterator[Finding]:
             )
 
 
-def _equal_addends(
-    sweep: Sweep, exchange: Exchange, seen: set[Node]
-) -> Iterator[tuple[Node, Value]]:
-    def is_equal(value: Value) -> bool:
-        return exchange.agrees_within_groups(sweep.memory.always(value))
-
-    stack = [value for value in exchange.node.inputs if exchange.inputs and not is_equal(value)]
-    while stack:
-        node = stack.pop().producer
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if node.key in _REARRANGEMENTS:
-            stack += node.inputs[:1]
-        elif node.key in ("Add", "Sub", "Sum", "Gemm", "Conv"):
-            for term in node.inputs[2:] if node.key in ("Gemm", "Conv") else node.inputs:
-                if not is_equal(term):
-                    stack.append(term)
-                elif node.attributes.get("beta") != 0 and not _is_zero(sweep, term):
-                    yield node, term
-
-
-def _is_zero(sweep: Sweep, value: Value) -> bool:
-    data = sweep.program.inferred(value)[0].constant
-    return data is not None and not data.numpy().any()
+def _clash(a: Fact, b: Fact) -> bool:
+    if a.dtype and b.dtype and a.dtype is not b.dtype:
+        return True
+    if a.shape is None or b.shape is None:
+        return False
+    dims = zip(a.shape, b.shape, strict=False)
+    numbers = ((x, y) for x, y in dims if isinstance(x, int) and isinstance(y, int))
+    return len(a.shape) != len(b.shape) or any(x != y for x, y in numbers)
 
 
 def _cure(fact: Equality) -> str | None:

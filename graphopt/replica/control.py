@@ -96,6 +96,18 @@ def _scan(sweep: Sweep, node: Node, inputs: list[Equality]) -> list[Equality] | 
     return _iterate(sweep, node, length, inputs[:count], 0, trip)
 
 
+def _sequence_map(sweep: Sweep, node: Node, inputs: list[Equality]) -> list[Equality] | None:
+    body = node.subgraphs[0]
+    if not inputs or len(inputs) != len(body.inputs):
+        return None
+    items = [fact.then(formal) for fact, formal in zip(inputs, body.inputs, strict=True)]
+
+    def trip(trips: Equality, state: list[Equality]) -> list[Equality]:
+        return [EQUAL, *sweep.run(body, items)]
+
+    return _iterate(sweep, node, sweep.sizes.length(node.inputs[0], inputs[0]), [], 0, trip)
+
+
 def _graphcore_call(sweep: Sweep, node: Node, inputs: list[Equality]) -> list[Equality]:
     body = node.subgraphs[0]
     results = sweep.run(body, [f.then(v) for f, v in zip(inputs, body.inputs, strict=False)])
@@ -112,8 +124,7 @@ def _other(sweep: Sweep, node: Node, inputs: list[Equality]) -> list[Equality]:
     def trip(trips: Equality, state: list[Equality]) -> list[Equality]:
         graphs = node.subgraphs
         results = [f for g in graphs for f in sweep.run(g, [trips.then(v) for v in g.inputs])]
-        # SequenceMap's results, unlike those of a broken loop, decide nothing about later trips.
-        return [EQUAL if node.key == "SequenceMap" else meet_all(results), meet_all(results)]
+        return [meet_all(results)] * 2  # Any of them may decide whether there is another trip.
 
     results = _iterate(sweep, node, given, [], 0, trip)
     return [meet_all([given, *results]).then(value) for value in node.outputs]
@@ -139,6 +150,7 @@ def _iterate(
     number, changed = 1, True
     while changed:
         number += 1
+        sweep.check_progress(number, f"trips of {node.op_type} {node.label}")
         sweep.control, tick, revisions = meet(outer, head[0]), memory.now, memory.revisions
         results = trip(head[0], head[1:])
         reason = f"is carried into trip {number} of {node.op_type} {node.label}"
@@ -166,5 +178,6 @@ _RULES: dict[str, Callable[[Sweep, Node, list[Equality]], list[Equality] | None]
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,
+    "SequenceMap": _sequence_map,
     "ai.graphcore::Call": _graphcore_call,
 }

@@ -52,6 +52,12 @@ class Exchange:
         pairwise = self.collective.kind in ("send", "recv")
         return not (pairwise or self.is_local or self.agrees_within_groups(self.control))
 
+    def first_peer(self, rank: int) -> int:
+        """The lowest rank that is known to be in this one's group."""
+        if self.is_global:
+            return 0
+        return min((self.groups and self.groups[rank]) or [rank])
+
     def agrees_within_groups(self, fact: Equality) -> bool:
         if fact is EQUAL:
             return True

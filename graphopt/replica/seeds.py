@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.findings import UsageError
-from graphopt.ir import Node, Value
+from graphopt.ir import Node, TensorType, Value, map_tensors
 from graphopt.ops import ContradictionError
 from graphopt.ops.collectives import in_comm_group
 from graphopt.ops.communication import Collective
@@ -70,8 +70,8 @@ class Seeds:
         elif any(twin.initializer for twin in program.pairing.values.get(value, ())):
             blocks = program.pairing.by_data(value)
         else:
-            sizes = by_key(_static_part(fact.shape) for fact in program.inferred(value))
-            return arises(sizes, value, "has another shape in each rank file", "shard")
+            types = by_key(map_tensors(f.type, _static_part) for f in program.inferred(value))
+            return arises(types, value, "has another type or shape in each rank file", "shard")
         if blocks != ONE_BLOCK:
             self.shards.append(value)
         return arises(blocks, value, "is a shard: the rank files hold different data", "shard")
@@ -111,5 +111,6 @@ def _declared_different(value: Value) -> Equality:
     return arises(SINGLETONS, value, "is declared to differ", "declared")
 
 
-def _static_part(shape: tuple[object, ...] | None) -> tuple[object, ...] | None:
-    return shape and tuple(dim if isinstance(dim, int) else None for dim in shape)
+def _static_part(tensor: TensorType) -> TensorType:
+    shape = tensor.shape and tuple(dim if isinstance(dim, int) else -1 for dim in tensor.shape)
+    return TensorType(tensor.dtype, shape)

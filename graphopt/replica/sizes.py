@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from graphopt.ir import TensorKey, Value
+from graphopt.ir import SequenceType, TensorKey, Value
+from graphopt.ops.containers import length_of
 from graphopt.replica.equality import EQUAL, Equality, arises, coarser, meet, meet_all
 from graphopt.replica.memory import Memory
 from graphopt.replica.partition import SINGLETONS, by_key
@@ -26,8 +27,9 @@ class Sizes:
         dims = self.dims
         dims.clear()
         for value in self.program.graph.inputs:
-            for dim in self.program.inferred(value)[0].shape or ():
-                if isinstance(dim, Symbol):
+            shapes = [fact.shape or () for fact in self.program.inferred(value)]
+            for dim, *twins in zip(*shapes, strict=False):
+                if isinstance(dim, Symbol) and all(twin is dim for twin in twins):
                     reason = f"has the dim {dim.name}, which is not declared equal"
                     fact = arises(starts[value].blocks, value, reason, "dim")
                     dims[dim.name] = coarser(dims.get(dim.name, fact), fact)
@@ -54,6 +56,14 @@ class Sizes:
             return content
         in_files = arises(by_key(known), value, "has another shape in each rank file", "shard")
         return coarser(meet(fact, in_files), content)
+
+    def length(self, sequence: Value, content: Equality) -> Equality:
+        """The fact of a sequence's length, given that of its value."""
+        types = [fact.type for fact in self.program.inferred(sequence)]
+        lengths = {length_of(t) if isinstance(t, SequenceType) else None for t in types}
+        if len(lengths) > 1 or None in lengths or not self.seeds.trusts_file:
+            return content
+        return coarser(content, self._of_symbols(sequence, lengths) or content)
 
     def refine(self, value: Value, content: Equality) -> Equality:
         """A value's fact, improved if inference knows the value in terms of sizes."""

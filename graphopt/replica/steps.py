@@ -44,6 +44,7 @@ def run_steps(sweep: Sweep, declarations: Declarations) -> dict[Value, Drift]:
     step, settled = 1, False
     while not settled:
         step, settled = step + 1, True
+        sweep.check_progress(step, "steps")
         begin()
         for graph in (program.graph, *(training.algorithm for training in program.training)):
             sweep.run(graph)

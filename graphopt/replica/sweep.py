@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphopt.findings import FileError
 from graphopt.ir import ABSENT, Graph, Node, Value
 from graphopt.ops import OPERATORS, Effect
 from graphopt.ops.training import GRADIENT
@@ -23,6 +24,8 @@ _PRODUCTS = frozenset(
 )
 _PREPARATIONS = ("Transpose", "Cast", "DequantizeLinear", "Reshape", "Identity")
 _MAX_PREPARATIONS = 4
+# Each round of a fixpoint may settle only one variable, so a long delay line takes quadratic time.
+_MAX_ROUNDS, _MAX_VISITS = 100, 200_000
 
 
 class Sweep:
@@ -67,6 +70,13 @@ class Sweep:
     def _define_all(self, node: Node, facts: Sequence[Equality]) -> None:
         for index, value in enumerate(node.outputs):
             self.define(value, facts[index] if index < len(facts) else self.not_known(node, value))
+
+    def check_progress(self, rounds: int, what: str) -> None:
+        if rounds > _MAX_ROUNDS and rounds * len(self.program.nodes) > _MAX_VISITS:
+            raise FileError(
+                f"differences between replicas still spread after {rounds:,} {what}, which is "
+                "past the limit for a model of this size; keep the state in fewer tensors"
+            )
 
     def not_known(self, node: Node, value: Value) -> Equality:
         reason = f"comes from {node.op_type} {node.label}, of which nothing is known"
