@@ -154,7 +154,7 @@ def _judge(case, expected, thorough):
         for name in wanted.keys() & actual.keys():
             _compare(case, trial, name, wanted, actual[name])
         with _blaming("untrue annotation"):
-            _check_annotations(result, case.feeds[trial], actual)
+            _check_annotations(case.model, result, case.feeds[trial], actual)
     with _blaming("crash"):
         again = {key: value for key, value in case.options.items() if key != "dims"}
         if more := _optimize(result, again)[1]:
@@ -190,11 +190,13 @@ def _check_inference(case, expected):
                 check_fact(name, fact, actual, sizes)
 
 
-def _check_annotations(model, feed, tensors):
+def _check_annotations(original, model, feed, tensors):
     sizes = _input_sizes(model, feed)
     for info in (*model.graph.value_info, *model.graph.output):
         if info.name not in tensors or not info.type.tensor_type.HasField("shape"):
             continue
+        if info in original.graph.output:
+            continue  # It's the generator's own claim, which a mutation may have made untrue.
         shape = tensors[info.name].shape
         for dim, size in zip(info.type.tensor_type.shape.dim, shape, strict=True):
             stated = dim.dim_value if dim.HasField("dim_value") else size
