@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphopt.findings import Code
 from graphopt.inference.branches import infer_call, infer_graphcore_call, infer_if
 from graphopt.inference.loops import infer_loop, infer_scan, infer_sequence_map
 from graphopt.inference.subgraphs import Engine, Reach, root_fact
 from graphopt.ir import ABSENT, Node
-from graphopt.ops import Fact, Site, infer_node, operator_of
+from graphopt.ops import ContradictionError, Fact, Site, infer_node, operator_of
 from graphopt.ops.signatures import schema_of
 
 _RULES: dict[str, Callable[[Engine, Site], list[Fact]]] = {
@@ -33,6 +34,8 @@ def infer_control(engine: Engine, site: Site) -> list[Fact]:
     if node.function is not None:
         return infer_call(engine, site)
     if node.key in _RULES and (node.key, node.opset) != ("Scan", 8):
+        if len(node.subgraphs) > (2 if node.key == "If" else 1):
+            raise ContradictionError(Code.INVALID_NODE, "has a subgraph that it has no use for")
         return _RULES[node.key](engine, site)
     # Nothing is known of how this node feeds its subgraphs.
     for graph in node.subgraphs:

@@ -26,9 +26,9 @@ def positive(op: Site, name: str, default: int | None = None) -> int:
     return value
 
 
-def integers(op: Site, name: str, count: int, least: int) -> Ints:
+def integers(op: Site, name: str, count: int, least: int, *, required: bool = False) -> Ints:
     """An attribute of `count` integers, each of which is `least` by default."""
-    values = op.attr(name) or (least,) * count
+    values = op.required(name) if required else op.attr(name) or (least,) * count
     if not isinstance(values, tuple) or not all(isinstance(value, int) for value in values):
         raise invalid(f"the attribute '{name}' must be of type ints")
     if len(values) != count:

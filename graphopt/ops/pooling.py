@@ -58,8 +58,7 @@ def max_unpool(op: Site, x: Shape, indices: Fact, output_shape: Dims | None) -> 
 
 def _pool_windows(op: Site, x: Shape) -> list[Window]:
     op.rank(x, "the input", 3)
-    op.required("kernel_shape")
-    return windows_of(op, integers(op, "kernel_shape", len(x) - 2, 1))
+    return windows_of(op, integers(op, "kernel_shape", len(x) - 2, 1, required=True))
 
 
 def _pooled_last(op: Site, x: Shape) -> Shape:

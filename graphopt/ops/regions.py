@@ -38,8 +38,7 @@ def roi_align(op: Site, x: Shape, rois: Shape) -> Shape:
 def max_roi_pool(op: Site, x: Shape, rois: Shape) -> Shape:
     op.rank(x, "the input", 4, 4)
     expect(op, 1, "rois", None, 5)
-    op.required("pooled_shape")
-    return (rois[0], x[1], *integers(op, "pooled_shape", 2, 1))
+    return (rois[0], x[1], *integers(op, "pooled_shape", 2, 1, required=True))
 
 
 @shape_rule("com.microsoft::CropAndResize")

@@ -59,7 +59,8 @@ def _padding(node: Node, edit: Rewriter) -> _Padding | None:
     if edit.rank(node.output) != rank:
         return None
     before, after = border.pads[:rank], border.pads[rank:]
-    own = node.attributes.get("pads") or [0] * (2 * rank - 4)
+    stated = node.attributes.get("pads", ())
+    own = stated if any(stated) else [0] * (2 * rank - 4)
     if any(before[:2] + after[:2]) or (any(own) and node.attributes.get("auto_pad") == "VALID"):
         return None
     total = [a + b for a, b in zip(own, before[2:] + after[2:], strict=True)]

@@ -27,3 +27,19 @@ def test_a_pass_that_trips_over_a_mistyped_attribute_blames_the_model():
     }"""
     with pytest.raises(ModelError, match="mean: the attribute 'axes' must be of type ints"):
         graphopt.optimize(parse(text, '<ir_version: 8, opset_import: ["" : 17]>'))
+
+
+def test_an_empty_list_does_not_pass_for_a_kernel():
+    text = "g (float[1,1,3] x) => (float[1,1,3] y) { y = MaxPool<kernel_shape: ints = []>(x) }"
+    (finding,) = graphopt.infer(parse(text)).report.findings
+    assert finding.message == "kernel_shape has 0 values, but needs 1"
+
+
+def test_a_third_branch_is_an_error():
+    branches = ", ".join(
+        f"{name}_branch = b () => (float[2] {name}) {{ {name} = Neg(x) }}"
+        for name in ("then", "else", "other")
+    )
+    text = f"g (float[2] x, bool c) => (float[2] y) {{ y = If<{branches}>(c) }}"
+    report = graphopt.infer(parse(text)).report
+    assert [(finding.node, finding.code) for finding in report.findings] == [("y", "invalid-node")]
