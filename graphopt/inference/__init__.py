@@ -15,14 +15,12 @@ from graphopt.inference.kinds import Kind, classify
 from graphopt.inference.pins import Pins, apply_pins, find_variable
 from graphopt.inference.starting import infer_model
 from graphopt.inference.subgraphs import Reach
-from graphopt.inference.symbols import Origin
 
 __all__ = [
     "Blocked",
     "Constraint",
     "Inference",
     "Kind",
-    "Origin",
     "Pins",
     "Reach",
     "annotate",

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from graphopt.inference.control import has_rule
 from graphopt.inference.engine import Inference
 from graphopt.inference.roots import Roots, in_order
-from graphopt.ir import Node, Value
-from graphopt.ops import Effect, Need, effect_of
+from graphopt.ir import ABSENT, Node, Value
+from graphopt.ops import Effect, Need, effect_of, operator_of
 from graphopt.symbolic import Symbol
+
+_MOST_STEPS = 32
 
 
 class Blocked(NamedTuple):
@@ -76,10 +78,15 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
     name = value.name
     around = inference.node_around(value.graph) if value.is_input else None
     if root.what == "value":
+        if node is not None and (dims := _dims_behind(inference, value)):
+            reason = (
+                f"the value of {name}, from {node.op_type}, has no exact formula in the input dims"
+            )
+            return reason, f"pin it with {_dim_options(dims)}"
         if node is not None:
             reason = f"the value of {name}, from {node.op_type}, is known only at run time"
         elif around is not None:
-            reason = f"the value of {name} is passed in by {around.op_type} {around.label}"
+            reason = f"the value of {name} is passed in by {around.title}"
         elif value.is_input:
             reason = f"the value of the input {name} is known only at run time"
         else:
@@ -102,15 +109,35 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
         reason = f"what {_maker(blocked)} gives depends on the size of {', '.join(dims)}"
         return reason, f"pin it with {_dim_options(dims)}"
     if around is not None:
-        return f"the rank of {name} isn't fixed by {around.op_type} {around.label}", pin_shape
+        return f"the rank of {name} isn't fixed by {around.title}", pin_shape
     if node is not None and effect_of(node) is Effect.UNKNOWN:
         return f"no shape is declared for {name}, from {node.key}", how_to_declare(node)
     return f"the rank of {name} can't be told from the inputs of {_maker(value)}", pin_shape
 
 
+def _dims_behind(inference: Inference, value: Value) -> list[str]:
+    """The input dims from which alone a value is computed, in a few steps."""
+    found: set[Symbol] = set()
+    waiting = [value]
+    for current in waiting:
+        fact, node = inference.fact(current), current.producer
+        if fact.symbolic is not None:
+            found |= fact.symbols
+        elif fact.constant is None and current is not ABSENT:
+            if node is None or len(waiting) > _MOST_STEPS or not _folds(node):
+                return []
+            waiting += (other for other in node.inputs if other not in waiting)
+    return [] if any(s.opaque for s in found) else sorted(map(inference.symbols.text, found))
+
+
+def _folds(node: Node) -> bool:
+    operator = operator_of(node)
+    return operator is not None and operator.kernel is not None and effect_of(node) is Effect.PURE
+
+
 def _maker(value: Value) -> str:
     node = value.producer
-    return value.name if node is None else f"{node.op_type} {node.label}"
+    return value.name if node is None else node.title
 
 
 def _dim_options(names: Sequence[str]) -> str:

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 from graphopt.findings import Code
 from graphopt.inference.joining import join_facts
-from graphopt.inference.subgraphs import Engine, Reach, passed, scalar, subgraph_of
-from graphopt.ir import ABSENT
+from graphopt.inference.subgraphs import (
+    Engine,
+    Reach,
+    control_scalar,
+    passed,
+    require_alike,
+    subgraph_of,
+)
+from graphopt.ir import ABSENT, DType
 from graphopt.ops import ContradictionError, Fact, Need, Site
 from graphopt.ops.site import causes_of
 from graphopt.symbolic import Dim, Expr, bounds, symbols_of, too_large
@@ -35,9 +42,9 @@ def infer_if(engine: Engine, site: Site) -> list[Fact]:
     node = site.node
     branches = [subgraph_of(site, f"{n}_branch", 0, len(node.outputs)) for n in ("then", "else")]
     then, otherwise = (engine.run_graph(branch, [])[: len(node.outputs)] for branch in branches)
-    if site.fact(0) is None or site.facts[0].size not in (1, None):
-        raise ContradictionError(Code.SHAPE_MISMATCH, "the condition must have one element")
-    condition = scalar(site, 0)
+    if site.fact(0) is None:
+        raise ContradictionError(Code.INVALID_NODE, "the condition is missing")
+    condition = control_scalar(site, 0, "the condition", DType.BOOL)
     if isinstance(condition, int):
         taken, skipped = branches if condition else reversed(branches)
         engine.reach |= {taken: Reach.ALWAYS, skipped: Reach.NEVER}
@@ -51,9 +58,7 @@ def infer_if(engine: Engine, site: Site) -> list[Fact]:
 
     def join(output: int) -> Fact:
         a, b = then[output], otherwise[output]
-        if a.dtype and b.dtype and a.dtype is not b.dtype:
-            message = f"the branches give different types, {a.dtype} and {b.dtype}"
-            raise ContradictionError(Code.TYPE_MISMATCH, message)
+        require_alike(a, b, "the branches give different types, {} and {}")
 
         def differing(axis: int, x: Dim, y: Dim) -> Dim:
             if isinstance(condition, Expr) and a.shape is not None:

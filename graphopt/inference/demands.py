@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from graphopt.inference.engine import Inference
@@ -24,9 +25,11 @@ from graphopt.symbolic import (
     symbol,
     symbols_of,
 )
-from graphopt.symbolic.conditions import AtMost, Broadcastable, Same
+from graphopt.symbolic.conditions import AtMost, Broadcastable, Same, Within
+from graphopt.symbolic.ranges import Range
 
 _MOST_SYMBOLS_TO_MERGE = 8  # In a larger group, only conditions on the same symbols are compared.
+_MOST_SIZES_TO_TRY = 64
 _USUAL_SIZES = (1, 1024)  # Trying these is far cheaper than a proof, and nearly always enough.
 
 
@@ -37,6 +40,14 @@ class Constraint(NamedTuple):
     condition: Condition
     node: Node  # The first that demands it.
     non_empty: bool = False  # Whether empty inputs may be exempt.
+
+
+class Conflict(NamedTuple):
+    """No size of an input dim meets both a condition and the earlier ones."""
+
+    size: Symbol
+    condition: Condition
+    earlier: dict[Condition, Node]
 
 
 def constraints(inference: Inference) -> list[Constraint]:
@@ -96,6 +107,51 @@ def only_when_empty(inference: Inference) -> dict[Node, Condition]:
                 if _fails_without_zeros(condition, emptying):
                     found.setdefault(node, condition)
     return found
+
+
+def conflicts(inference: Inference) -> dict[Node, Conflict]:
+    """For each input dim that no size can satisfy, the first node that leaves it none."""
+    inference.settle()
+    demands: dict[Symbol, dict[Condition, Node]] = {}
+    for node, conditions in inference.conditions.items():
+        for condition in conditions:
+            size, *others = condition.symbols
+            if not (others or size.opaque) and inference.reach_of(node.graph) is Reach.ALWAYS:
+                demands.setdefault(size, {}).setdefault(condition, node)
+    found = {}
+    for size, nodes in demands.items():
+        if len(nodes) > 1 and (conflict := _conflict(size, nodes)) is not None:
+            found[nodes[conflict.condition]] = conflict
+    return found
+
+
+def _conflict(size: Symbol, nodes: dict[Condition, Node]) -> Conflict | None:
+    conditions = list(nodes)
+    if not _leave_no_size(size, conditions):
+        return None
+    ends = range(len(conditions))
+    index = bisect_left(ends, True, key=lambda end: _leave_no_size(size, conditions[: end + 1]))
+    last, earlier = conditions[index], conditions[:index]
+    rivals = [each for each in earlier if _leave_no_size(size, [each, last])][:1] or earlier
+    return Conflict(size, last, {each: nodes[each] for each in rivals})
+
+
+def _leave_no_size(size: Symbol, conditions: list[Condition]) -> bool:
+    def fits(number: int) -> bool:
+        return all(condition.holds({size.name: number}) for condition in conditions)
+
+    if any(map(fits, _USUAL_SIZES)):
+        return False
+    spans = [size.span, *(span for c in conditions for dim, span in spans_of(c) if dim is size)]
+    lo, hi = max(span[0] for span in spans), min(span[1] for span in spans)
+    return hi - lo < _MOST_SIZES_TO_TRY and not any(map(fits, range(lo, hi + 1)))
+
+
+def spans_of(condition: Condition) -> Iterator[tuple[Symbol, tuple[int, int]]]:
+    """The least and the greatest size that the condition allows a symbol, where it says."""
+    for plain in condition.simplified():
+        if isinstance(plain, Within) and isinstance(core := plain.operands[0], Symbol):
+            yield core, Range(*plain.operands).span
 
 
 def _binds(lookup: Lookup, dims: Iterable[Dim]) -> bool:

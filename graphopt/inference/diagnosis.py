@@ -9,7 +9,14 @@ from graphopt.findings import Code, Finding, Severity
 from graphopt.inference.blocking import how_to_declare
 from graphopt.inference.claims import Stale, stale_declarations
 from graphopt.inference.control import has_rule
-from graphopt.inference.demands import constraints, only_when_empty, overruns
+from graphopt.inference.demands import (
+    Conflict,
+    conflicts,
+    constraints,
+    only_when_empty,
+    overruns,
+    spans_of,
+)
 from graphopt.inference.engine import Inference
 from graphopt.inference.provenance import Provenance, holds
 from graphopt.inference.roots import Roots
@@ -17,11 +24,10 @@ from graphopt.inference.source_lines import source_of
 from graphopt.inference.subgraphs import Reach
 from graphopt.ir import ABSENT, Node, TensorType, Value
 from graphopt.ops import Fact, Need
-from graphopt.symbolic import Dim, Symbol, substitute
-from graphopt.symbolic.conditions import Within
-from graphopt.symbolic.ranges import Range
+from graphopt.symbolic import Condition, Dim, Symbol, substitute
 
 _LISTED_STALE = 3
+_LISTED_RIVALS = 3
 _LISTED_INPUTS = 8
 _SHOWN_ELEMENTS = 8
 
@@ -52,17 +58,19 @@ class _Diagnosis:
         inference = self.inference
         empty = only_when_empty(inference)
         beyond = {lookup.node: lookup for lookup in overruns(inference)}
-        if not (inference.failures or empty or beyond):
-            return
+        conflicting = conflicts(inference)
+        suspects = {*inference.failures, *beyond, *conflicting, *empty}
         told = set()
-        for node in inference.nodes():
-            if node not in inference.failures and node not in beyond and node not in empty:
+        for node in inference.nodes() if suspects else ():
+            if node not in suspects:
                 continue
             reach = inference.reach_of(node.graph)
             if reach is Reach.NEVER:
                 continue
             if node in inference.failures:
                 yield self.failure(node)
+            elif node in conflicting:
+                yield self._conflict(node, conflicting[node])
             elif node in beyond:
                 _, needed, size, dims = beyond[node]
                 certain = reach is Reach.ALWAYS and all(isinstance(dim, int) for dim in dims)
@@ -87,7 +95,7 @@ class _Diagnosis:
         details = [*finding.details, *self._later([node])]
         if (around := self.inference.node_around(node.graph)) is not None:
             doubt = "" if certain else ", where it may never run"
-            details.append(f"inside {around.op_type} {around.label}{doubt}")
+            details.append(f"inside {around.title}{doubt}")
         return finding._replace(details=tuple(details))
 
     def unknown_operators(self) -> Iterator[Finding]:
@@ -116,6 +124,19 @@ class _Diagnosis:
                 details=tuple(self._later(nodes)),
                 hint=how_to_declare(first) if blocking else None,
             )
+
+    def _conflict(self, node: Node, conflict: Conflict) -> Finding:
+        def plain(condition: Condition) -> str:
+            return " and ".join(map(str, condition.simplified()))
+
+        rivals = list(conflict.earlier.items())[-_LISTED_RIVALS:]
+        others = ", ".join(f"{by.title} needs {plain(c)}" for c, by in rivals)
+        message = (
+            f"no size of {conflict.size} fits: this needs {plain(conflict.condition)}, but {others}"
+        )
+        return self._finding(
+            node, Code.SHAPE_MISMATCH, "error", message, conflict.condition.operands
+        )
 
     def _later(self, nodes: Sequence[Node]) -> list[str]:
         outputs = {value for node in nodes for value in node.outputs}
@@ -211,13 +232,8 @@ def _mismatch(stale: Stale) -> str:
 
 def _forced_sizes(inference: Inference) -> dict[Symbol, Dim]:
     """The input dims that have a name, but only one size at which the model runs."""
-    forced: dict[Symbol, Dim] = {}
-    for constraint in constraints(inference):
-        if isinstance(constraint.condition, Within):
-            allowed = Range(*constraint.condition.operands)
-            if isinstance(allowed.core, Symbol) and allowed.span[0] == allowed.span[1]:
-                forced[allowed.core] = allowed.span[0]
-    return forced
+    spans = (span for found in constraints(inference) for span in spans_of(found.condition))
+    return {size: lo for size, (lo, hi) in spans if lo == hi}
 
 
 def _agrees_when(stale: Stale, sizes: dict[Symbol, Dim]) -> bool:

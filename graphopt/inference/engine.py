@@ -254,10 +254,6 @@ class Inference(Listener):
         self._run(worklist, None)
         return [self._facts.get(value) or self._first_sight(value) for value in graph.outputs]
 
-    def fails(self, graph: Graph) -> bool:
-        """Whether running the graph is certain to fail."""
-        return bool(self._doomed.get(graph))
-
     def failure_in(self, graph: Graph) -> Node | None:
         """The first node whose failure makes the graph certain to fail."""
         doomed = self._doomed.get(graph)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphopt.findings import Code, UsageError
+from graphopt.findings import UsageError
 from graphopt.inference.blocking import chain, describe_root
 from graphopt.inference.diagnosis import failure_finding
 from graphopt.inference.engine import Inference
@@ -92,18 +92,16 @@ class _Explainer:
         around = inference.node_around(value.graph)
         if node is not None:
             where = source_of(node)
-            yield Explanation(
-                f"from {_named(node)}" + (f", exported from {where}" if where else "")
-            )
+            yield Explanation(f"from {node.title}" + (f", exported from {where}" if where else ""))
         elif value.is_input:
-            yield Explanation(f"an input of {_named(around) if around else 'the model'}")
+            yield Explanation(f"an input of {around.title if around else 'the model'}")
         elif value.initializer is not None:
             yield Explanation("an initializer")
         if around is not None and node is not None:
             never = (
                 ", where it never runs" if inference.reach_of(value.graph) is Reach.NEVER else ""
             )
-            yield Explanation(f"inside {_named(around)}{never}")
+            yield Explanation(f"inside {around.title}{never}")
 
     def _dim(self, value: Value, axis: int, dim: Dim) -> Explanation:
         if isinstance(dim, Symbol):
@@ -127,7 +125,7 @@ class _Explainer:
         if kind == "input":
             return f"{name} is axis {position} of the input {value.name}"
         if kind == "dim":
-            place = _named(value.producer) if value.producer else value.name
+            place = value.producer.title if value.producer else value.name
             return f"{name} arises at {place}, and {reason}"
         single = self.inference.fact(value).size == 1
         element = f"the value of {value.name}" if single else f"element {position} of {value.name}"
@@ -146,14 +144,13 @@ class _Explainer:
         blocked = self.roots.blocked.get(root, [])
         path = chain(blocked[: blocked.index(value) + 1]) if value in blocked else [value]
         first = path[0]
-        path = list(dict.fromkeys([source, *path]))
+        path = path[path.index(source) :] if source in path else [source, *path]
         children = [Explanation(f"by way of {_collapsed(path)}")] if len(path) > 1 else []
         if (node := source.producer) is not None and node in inference.failures:
             return Explanation("blocked by an error", (self._error(node), *children))
         if self.roots.is_error(root):
-            structural = (f for f in inference.model.findings if f.code is Code.CYCLE)
-            told = next(structural, None) if source.producer else None
-            text = told.message if told else f"nothing defines {source.name}"
+            cycle = f"the graph has a cycle: {source.name} depends on its own result"
+            text = cycle if source.producer else f"nothing defines {source.name}"
             return Explanation(f"blocked by an error: {text}", tuple(children))
         reason, hint = describe_root(inference, root, first)
         children += self._from_inputs(source)
@@ -185,12 +182,8 @@ class _Explainer:
 
     def _error(self, node: Node) -> Explanation:
         finding = failure_finding(self.inference, node)
-        text = f"{finding.severity}[{finding.code}] {_named(node)}: {finding.message}"
+        text = f"{finding.severity}[{finding.code}] {node.title}: {finding.message}"
         return Explanation(text, tuple(map(Explanation, finding.details)))
-
-
-def _named(node: Node) -> str:
-    return f"{node.op_type} {node.label}"
 
 
 def _collapsed(path: Sequence[Value]) -> str:

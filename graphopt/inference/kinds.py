@@ -80,8 +80,7 @@ def _value_kind(
     if fact.constant is not None:
         return _CONST
     if fact.symbolic is not None:
-        symbols = (s for element in fact.symbolic.flat for s in getattr(element, "symbols", ()))
-        return _MISSING_INP if any(symbol.opaque for symbol in symbols) else _RT_STATIC
+        return _MISSING_INP if any(symbol.opaque for symbol in fact.symbols) else _RT_STATIC
     if shape is _FAILED:
         return _FAILED
     node = value.producer

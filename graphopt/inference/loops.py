@@ -9,7 +9,15 @@ from onnx import ValueInfoProto
 
 from graphopt.findings import Code
 from graphopt.inference.joining import fact_with_causes, join_facts
-from graphopt.inference.subgraphs import Engine, Reach, passed, root_fact, scalar, subgraph_of
+from graphopt.inference.subgraphs import (
+    Engine,
+    Reach,
+    control_scalar,
+    passed,
+    require_alike,
+    root_fact,
+    subgraph_of,
+)
 from graphopt.ir import (
     ABSENT,
     UNKNOWN_TYPE,
@@ -38,16 +46,17 @@ def infer_loop(engine: Engine, site: Site) -> list[Fact]:
     node = site.node
     count = max(len(node.inputs) - 2, 0)
     body = subgraph_of(site, "body", count + 2, 1 + max(count, len(node.outputs)))
-    limit = scalar(site, 0) if site.fact(0) else None
-    entry = scalar(site, 1) if site.fact(1) else 1
+    limit = control_scalar(site, 0, "the trip count", DType.INT64) if site.fact(0) else None
+    entry = control_scalar(site, 1, "the condition", DType.BOOL) if site.fact(1) else 1
     most = INT64_MAX if limit is None else site.size(limit)
 
     counter, flag = body.inputs[:2]
-    index = Fact(TensorType(DType.INT64, _scalar_shape(counter)))
+    index = Fact(TensorType(DType.INT64, _scalar_shape(counter, None)))
     index = Fact(index.type, symbolic=engine.symbols.elements(counter, index, (0, INT64_MAX - 1)))
-    true = Fact.of(ArrayTensor(np.ones(_scalar_shape(flag), bool)))
+    true = Fact.of(ArrayTensor(np.ones(_scalar_shape(flag, site.fact(1)), bool)))
     start = [true, *(passed(site, 2 + position) for position in range(count))]
     state, results = _fixpoint(engine, body, [index], start, [])
+    _require_kept_types(start[1:], results[1:])
 
     runs = entry == 1 and (site.fact(0) is None or (bounds(most)[0] > 0 and limit is not None))
     skipped = entry == 0 or most == 0
@@ -101,6 +110,7 @@ def infer_scan(engine: Engine, site: Site) -> list[Fact]:
         length = engine.symbols.trips(holder, slices[0].causes, reason, 0, INT64_MAX)
     start = [passed(site, position) for position in range(count)]
     state, results = _fixpoint(engine, body, [], start, slices)
+    _require_kept_types(start, results)
     engine.reach[body] = Reach.ALWAYS if bounds(length)[0] > 0 else Reach.MAYBE
     engine.trips[body] = length
     exit_ = _Exit(engine, site, body, length)
@@ -124,10 +134,15 @@ def infer_sequence_map(engine: Engine, site: Site) -> list[Fact]:
 
         return Fact(_map_dims(fact.type.element, own), causes=fact.causes)
 
-    engine.reach[body] = Reach.MAYBE
-    results = engine.run_graph(body, list(map(item, body.inputs, site.facts)))
     first = site.facts[0].type
     items = first.items if isinstance(first, SequenceType) else None
+    for other in (fact.type for fact in site.facts[1:]):
+        # ONNX Runtime ignores what a later sequence has in excess.
+        if items and isinstance(other, SequenceType) and other.items is not None:
+            counts = len(items), len(other.items)
+            site.require(counts[0] <= counts[1], "lengths differ, {} and {}", *counts)
+    engine.reach[body] = Reach.ALWAYS if items else Reach.MAYBE
+    results = engine.run_graph(body, list(map(item, body.inputs, site.facts)))
 
     def collected(fact: Fact) -> Fact:
         dims = (dim for tensor in tensors_in(fact.type) for dim in tensor.shape or ())
@@ -162,6 +177,11 @@ def _fixpoint(
         ):
             return state, results
         state = widened
+
+
+def _require_kept_types(start: Sequence[Fact], results: Sequence[Fact]) -> None:
+    for before, after in zip(start, results, strict=False):
+        require_alike(before, after, "a carried variable starts as {}, but the body gives {}")
 
 
 def _widen(engine: Engine, formal: Value, current: Fact, following: Fact) -> Fact:
@@ -263,9 +283,14 @@ class _Exit:
         return Fact(TensorType(dtype, None), causes=self._outer(output, causes))
 
 
-def _scalar_shape(formal: Value) -> tuple[int, ...]:
-    """A runtime passes the trip number and the condition as [1] to a body that declares so."""
-    return (1,) if formal.info and formal.info.type.tensor_type.shape.dim else ()
+def _scalar_shape(formal: Value, given: Fact | None) -> tuple[int, ...]:
+    """A runtime passes the trip number and the condition as [1] to a body that declares so.
+
+    Where the body declares no shape, the node's input decides.
+    """
+    if formal.info and (declared := formal.info.type.tensor_type).HasField("shape"):
+        return (1,) if declared.shape.dim else ()
+    return (1,) if given is not None and given.shape else ()
 
 
 def _bare(type_: Type) -> Type:

@@ -145,7 +145,7 @@ class Pinning:
                 continue
             if all(name in sizes for name in names) and not constraint.condition.holds(sizes):
                 given = ", ".join(f"{name}={sizes[name]}" for name in names)
-                needs = f"{_named(constraint.node)} needs {constraint.text}"
+                needs = f"{constraint.node.title} needs {constraint.text}"
                 raise PinConflictError(f"the model can't run with {given}: {needs}")
         for pin, _ in self._pins:
             pin.check()
@@ -166,7 +166,7 @@ class Pinning:
             errors[node] = f"the indices need a size of {needed}, but the axis has {size}"
         ordered = [node for node in inference.nodes() if node in errors] if errors else []
         certain = (node for node in ordered if inference.reach_of(node.graph) is Reach.ALWAYS)
-        return {node: f"{_named(node)} fails: {errors[node]}" for node in certain}
+        return {node: f"{node.title} fails: {errors[node]}" for node in certain}
 
 
 class _Pin:
@@ -225,7 +225,3 @@ def _size(value: Value, size: int | str | None) -> int | None:
         message = f"a dim of '{value.name}' can't be {size}: a size is a whole number, 0 or more"
         raise UsageError(message)
     return int(size)
-
-
-def _named(node: Node) -> str:
-    return f"{node.op_type} {node.label}"

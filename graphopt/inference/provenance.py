@@ -60,7 +60,7 @@ class Provenance:
         source = self.source(value, axis)
         node = source.value.producer
         if source.axis is not None and node is not None and node.key != "Constant":
-            return f"is computed by {node.op_type} {node.label}"
+            return f"is computed by {node.title}"
         if source.value is value:
             return None
         through = f", through {source.through.label}" if source.through else ""

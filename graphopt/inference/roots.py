@@ -63,8 +63,7 @@ class Roots:
         for value in node.inputs:
             fact = inference.fact(value)
             if fact.symbolic is not None:
-                found = (s for e in fact.symbolic.flat for s in getattr(e, "symbols", ()))
-                roots |= self.behind(inference.symbols.missing(s for s in found if s.opaque))
+                roots |= self.behind(inference.symbols.missing(s for s in fact.symbols if s.opaque))
             elif value in derived:
                 roots |= derived[value]
             elif fact.constant is None and value is not ABSENT:

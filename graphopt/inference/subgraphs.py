@@ -8,7 +8,17 @@ from typing import Protocol
 
 from graphopt.findings import Code
 from graphopt.inference.symbols import Symbols
-from graphopt.ir import UNKNOWN_TYPE, Graph, Node, Type, Value
+from graphopt.ir import (
+    UNKNOWN_TYPE,
+    DType,
+    Graph,
+    Node,
+    SequenceType,
+    TensorType,
+    Type,
+    Value,
+    tensors_in,
+)
 from graphopt.ops import ContradictionError, Fact, Need, Site
 from graphopt.symbolic import Dim, Expr
 
@@ -48,10 +58,25 @@ def passed(site: Site, index: int) -> Fact:
     return Fact(fact.type, symbolic=site.elements(index)) if fact.takes_placeholders else fact
 
 
-def scalar(site: Site, index: int) -> Dim | None:
+def control_scalar(site: Site, index: int, what: str, dtype: DType) -> Dim | None:
+    """The value of a condition or a trip count that is given, if that can be stated."""
+    fact = site.facts[index]
+    if not isinstance(fact.type, TensorType) or (fact.dtype and fact.dtype is not dtype):
+        raise ContradictionError(Code.TYPE_MISMATCH, f"{what} is {fact.type}, but must be {dtype}")
+    if fact.size not in (1, None):
+        raise ContradictionError(Code.SHAPE_MISMATCH, f"{what} must have one element")
     elements = site.elements(index)
-    scalar = elements.item() if elements is not None and elements.size == 1 else None
-    return scalar if isinstance(scalar, int | Expr) else None
+    element = None if elements is None else elements.item()
+    return element if isinstance(element, int | Expr) else None
+
+
+def require_alike(a: Fact, b: Fact, message: str) -> None:
+    """Require one element type, and no sequence beside a tensor. `message` is a template."""
+    known = all(tensor.dtype for fact in (a, b) for tensor in tensors_in(fact.type))
+    if known and {type(a.type), type(b.type)} == {TensorType, SequenceType}:
+        raise ContradictionError(Code.TYPE_MISMATCH, message.format(a.type, b.type))
+    if a.dtype and b.dtype and a.dtype is not b.dtype:
+        raise ContradictionError(Code.TYPE_MISMATCH, message.format(a.dtype, b.dtype))
 
 
 def root_fact(value: Value, type_: Type = UNKNOWN_TYPE) -> Fact:

@@ -168,6 +168,11 @@ class Node:
         return self.name or next((value.name for value in self.outputs if value.name), self.op_type)
 
     @property
+    def title(self) -> str:
+        """The label, with the operator before it."""
+        return f"{self.op_type} {self.label}"
+
+    @property
     def output(self) -> Value:
         return self.outputs[0]
 

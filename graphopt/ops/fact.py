@@ -75,6 +75,12 @@ class Fact:
         return size
 
     @property
+    def symbols(self) -> frozenset[Symbol]:
+        """Those in the value."""
+        elements = () if self.symbolic is None else self.symbolic.flat
+        return frozenset(s for element in elements for s in getattr(element, "symbols", ()))
+
+    @property
     def takes_placeholders(self) -> bool:
         """Whether this is an unknown value that is small enough to get a symbol an element."""
         if self.dtype not in _INDEX_TYPES or self.constant is not None or self.symbolic is not None:

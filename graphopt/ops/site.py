@@ -89,8 +89,7 @@ class Site:
             return frozenset()
         if fact.symbolic is None:
             return frozenset([Need(self.node.inputs[index], "value")])
-        found = (getattr(element, "symbols", ()) for element in fact.symbolic.flat)
-        return frozenset(symbol for symbols in found for symbol in symbols if symbol.opaque)
+        return frozenset(symbol for symbol in fact.symbols if symbol.opaque)
 
     # What the node demands
 

@@ -159,7 +159,7 @@ def _names(unit: Unit, graph: Graph) -> _Names:
 
 
 def _inline(graph: Graph, inputs: Sequence[Value], edit: Rewriter) -> list[Value] | None:
-    if edit.inference.fails(graph) or any(node.pinned for node in graph.walk()):
+    if edit.inference.failure_in(graph) or any(node.pinned for node in graph.walk()):
         return None
     taken = edit.unit.analysis(_Names, edit.root.graph)
     copy = clone_graph(graph)

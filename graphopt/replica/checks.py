@@ -10,7 +10,7 @@ from graphopt.ops import Fact
 from graphopt.replica.addends import equal_addends
 from graphopt.replica.equality import EQUAL, Equality
 from graphopt.replica.exchanges import Exchange
-from graphopt.replica.explanations import explain_difference, label, listing, path_of, verdict
+from graphopt.replica.explanations import explain_difference, listing, path_of, verdict
 from graphopt.replica.steps import Drift
 from graphopt.replica.sweep import Sweep
 
@@ -98,7 +98,7 @@ def repeated_addends(sweep: Sweep) -> Iterator[Finding]:
     for exchange, node, addend in equal_addends(sweep):
         times = {None: "once for each replica", 2: "twice"}.get(exchange.size)
         message = (
-            f"{addend.name} is equal on the replicas and added before {label(exchange.node)}, "
+            f"{addend.name} is equal on the replicas and added before {exchange.node.title}, "
             f"so the sum counts it {times or f'{exchange.size} times'}"
         )
         finding = _at(Code.REPEATED_ADDEND, "warning", node, message, hint)

@@ -150,10 +150,10 @@ def _iterate(
     number, changed = 1, True
     while changed:
         number += 1
-        sweep.check_progress(number, f"trips of {node.op_type} {node.label}")
+        sweep.check_progress(number, f"trips of {node.title}")
         sweep.control, tick, revisions = meet(outer, head[0]), memory.now, memory.revisions
         results = trip(head[0], head[1:])
-        reason = f"is carried into trip {number} of {node.op_type} {node.label}"
+        reason = f"is carried into trip {number} of {node.title}"
         back = [fact.then(v, reason) for fact, v in zip(results[1:], formals, strict=False)]
         lowered = [meet(a, b) for a, b in zip(head, [*results[:1], *back, *head], strict=False)]
         changed = any(a.blocks != b.blocks for a, b in zip(head, lowered, strict=True))
@@ -164,7 +164,7 @@ def _iterate(
             changed |= memory.read(cell).blocks != before.blocks
     sweep.control, sweep.loops[node] = outer, head
 
-    reason = f"depends on how many trips {node.op_type} {node.label} makes"
+    reason = f"depends on how many trips {node.title} makes"
     for cell in memory.changed_since(entry):
         memory.lower(cell, head[0].then(cell, reason))
     finals = [*map(meet, results[1:], head[1:]), *results[len(head) :]]

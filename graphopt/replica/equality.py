@@ -40,10 +40,6 @@ class Equality:
     def __repr__(self) -> str:
         return str(self.to_json())
 
-    @property
-    def is_equal(self) -> bool:
-        return self.blocks == ONE_BLOCK
-
     def to_json(self) -> Literal["equal", "differs"] | list[list[int]]:
         if self.blocks is None:
             return "differs"

@@ -70,7 +70,7 @@ class Exchange:
         return complete and all(len({labels[rank] for rank in group}) == 1 for group in groups)
 
     def result(self, index: int, output: Value) -> Equality:
-        collective, name = self.collective, f"{self.node.op_type} {self.node.label}"
+        collective, name = self.collective, self.node.title
         if self.can_hang:
             reason = f"comes from {name}, which some replicas may not reach"
             return self.control.regrouped(SINGLETONS, output, reason)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphopt.ir import Node, Value
+from graphopt.ir import Value
 from graphopt.replica.equality import EQUAL, Equality
 from graphopt.replica.options import Declarations
 from graphopt.replica.sweep import Sweep
@@ -52,10 +52,10 @@ def explain_equality(sweep: Sweep, value: Value) -> str:
     if node is None:
         return f"{value.name} receives only equal values"
     if node in sweep.exchanges:
-        return f"{value.name} comes from {label(node)}, which gives all replicas the same result"
+        return f"{value.name} comes from {node.title}, which gives all replicas the same result"
     if node in sweep.seeded:
-        return f"{value.name} is drawn by {label(node)}, with the same seed on all replicas"
-    return f"{value.name} is computed by {label(node)} from what is equal on all replicas"
+        return f"{value.name} is drawn by {node.title}, with the same seed on all replicas"
+    return f"{value.name} is computed by {node.title} from what is equal on all replicas"
 
 
 def assumptions_of(sweep: Sweep, declarations: Declarations) -> list[str]:
@@ -78,7 +78,7 @@ def assumptions_of(sweep: Sweep, declarations: Declarations) -> list[str]:
         "The metadata says that these inputs are broadcast: {}.": [v.name for v in by_metadata],
         "No caller overrides the defaults of {}.": [v.name for v in defaults],
         "Fed back after each step: {}.": [v.name for v in fed_back],
-        "Equal seeds give equal numbers in {}.": [label(node) for node in sweep.seeded],
+        "Equal seeds give equal numbers in {}.": [node.title for node in sweep.seeded],
     }
     if files > 1:
         lines = [f"The {files} files are all ranks of one model, in order; weights were compared."]
@@ -87,10 +87,6 @@ def assumptions_of(sweep: Sweep, declarations: Declarations) -> list[str]:
         lines = [f"{replicas} this file, so its initializers are equal."]
     lines += [text.format(listing(names)) for text, names in lists.items() if names]
     return [*lines, "Kernels are deterministic, and the same on all replicas."]
-
-
-def label(node: Node) -> str:
-    return f"{node.op_type} {node.label}"
 
 
 def listing(names: Sequence[str]) -> str:
@@ -115,4 +111,4 @@ def _route(names: list[str]) -> str:
 def _derivation(link: Equality) -> str:
     assert link.cause is not None
     node, cause = link.variable.producer, link.cause.variable.name
-    return f"is computed from {cause} by {label(node)}" if node else f"receives {cause}"
+    return f"is computed from {cause} by {node.title}" if node else f"receives {cause}"

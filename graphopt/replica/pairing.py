@@ -164,7 +164,7 @@ def _alike_sources(a: Value, b: Value) -> bool:
 
 
 def _describe(node: Node | None) -> str:
-    return "no more nodes" if node is None else f"{node.op_type} {node.label}"
+    return "no more nodes" if node is None else node.title
 
 
 def _mismatch(rank: int, node: Node | None, problem: str) -> MismatchError:

@@ -140,7 +140,7 @@ class Program:
         claims: dict[int, str] = {}
         for node, exchange in self.collectives.items():
             if exchange.world:
-                claims.setdefault(exchange.world, f"{node.op_type} {node.label}")
+                claims.setdefault(exchange.world, node.title)
         with suppress(KeyError, ValueError):
             if 0 < (factor := int(self.metadata["__replicationFactor"])) <= MAX_REPLICAS:
                 claims[factor] = "the metadata's __replicationFactor"

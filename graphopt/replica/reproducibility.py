@@ -91,5 +91,5 @@ def _effect_varies(node: Node) -> bool:
 
 
 def _listing(nodes: Sequence[Node]) -> str:
-    names = [f"{n.op_type} {n.label}{' (seeded)' * is_seeded(n)}" for n in nodes[:_LISTED]]
+    names = [f"{n.title}{' (seeded)' * is_seeded(n)}" for n in nodes[:_LISTED]]
     return ", ".join(names) + (f" and {len(nodes) - _LISTED:,} more" * (len(nodes) > _LISTED))

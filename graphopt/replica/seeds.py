@@ -103,7 +103,7 @@ class Seeds:
 
 
 def of_attributes(program: Program, node: Node, output: Value) -> Equality:
-    reason = f"comes from {node.op_type} {node.label}, whose attributes differ between ranks"
+    reason = f"comes from {node.title}, whose attributes differ between ranks"
     return arises(program.pairing.by_attributes(node), output, reason, "shard")
 
 

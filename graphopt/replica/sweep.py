@@ -79,7 +79,7 @@ class Sweep:
             )
 
     def not_known(self, node: Node, value: Value) -> Equality:
-        reason = f"comes from {node.op_type} {node.label}, of which nothing is known"
+        reason = f"comes from {node.title}, of which nothing is known"
         return arises(SINGLETONS, value, reason, "unknown")
 
     def _is_plain(self, node: Node) -> bool:
@@ -103,7 +103,7 @@ class Sweep:
         for value in node.outputs:
             result = fact if fact.variable is value else fact.then(value)
             if node.key in _PRODUCTS and result.partial_sum is None and _splits_sum(node, inputs):
-                reason = f"is a partial sum: {node.op_type} {node.label} multiplies two shards"
+                reason = f"is a partial sum: {node.title} multiplies two shards"
                 result = fact.then(value, reason)
                 result.partial_sum = node
             self.define(value, result)
@@ -129,7 +129,7 @@ class Sweep:
 
         outputs = [result(index, value) for index, value in enumerate(node.outputs)]
         if node in memory.writers:
-            places, reason = places_of(node), f"is overwritten by {node.op_type} {node.label}"
+            places, reason = places_of(node), f"is overwritten by {node.title}"
             written = [(node.inputs[index], places.get(index)) for index in memory.writers[node]]
             contents: dict[Value, tuple[Value, Equality]] = {}
             for value, index in written:
@@ -157,7 +157,7 @@ class Sweep:
         return meet_all([*(inputs[i] for i in reads.values if i < count), *shapes])
 
     def _drawn(self, node: Node, inputs: list[Equality], value: Value, fact: Equality) -> Equality:
-        name = f"{node.op_type} {node.label}"
+        name = node.title
         if self.seeds.strict or not all(map(is_seeded, self.program.twins(node))):
             return arises(SINGLETONS, value, f"is drawn by {name}, which has no seed", "random")
         self.seeded[node] = inputs[0] if inputs else EQUAL

@@ -70,3 +70,23 @@ def test_every_variable_and_symbol_has_a_short_explanation(model):
         found = lines(inferred, name)
         assert found[0].startswith(name)
         assert len(found) < 25
+
+
+def test_each_cycle_is_named_by_its_own_variable():
+    inferred = Inferred(
+        "(float[N] x) => (y) { a = Add(x, y) y = Relu(a) d = Add(x, e) e = Relu(d) }"
+    )
+    cause = explain(inferred.inference, "e").children[-1]
+    assert cause.text.endswith("the graph has a cycle: e depends on its own result")
+    assert not cause.children
+
+
+def test_a_size_through_an_inexact_scale_asks_for_the_input_dim():
+    inferred = Inferred("""(float[N] x) => (y) <float scale = {0.7}> {
+        s = Shape(x) f = Cast<to = 1>(s) d = Mul(f, scale) n = Cast<to = 7>(d)
+        y = ConstantOfShape(n) }""")
+    cause = explain(inferred.inference, "y").children[-1]
+    assert cause.text.endswith("has no exact formula in the input dims")
+    assert cause.children[-1].text == "to fix: pin it with --dim N=..."
+    inferred.inference.pin_dim("N", 5)
+    assert inferred["y"].shape == (3,)

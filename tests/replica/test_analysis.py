@@ -142,7 +142,7 @@ def test_a_write_reaches_views_but_not_the_other_items_of_a_sequence():
         [write] sum = {ADD}(w, x) y = Neg(view) cleared = {ZERO}(w, y)"""
     facts = Analyzed(model(nodes, weights="int64[1] four = {4}, float[4] v = {0, 0, 0, 0}"))
     assert (facts["y view both"], facts["copy v"]) == (D, E)
-    assert facts.replicas.before(facts.values["view"], facts.nodes["write"]).is_equal
+    assert facts.replicas.before(facts.values["view"], facts.nodes["write"]).to_json() == E
 
 
 def test_an_optimizer_writes_through_a_sequence():
