@@ -33,7 +33,7 @@ from graphopt.ir import (
     tensors_in,
 )
 from graphopt.ops import Cause, ContradictionError, Fact, Need, Site
-from graphopt.ops.containers import length_of
+from graphopt.ops.containers import item_type, length_of
 from graphopt.ops.site import causes_of
 from graphopt.symbolic import INT64_MAX, Dim, Expr, bounds
 
@@ -121,6 +121,8 @@ def infer_scan(engine: Engine, site: Site) -> list[Fact]:
 
 def infer_sequence_map(engine: Engine, site: Site) -> list[Fact]:
     body = subgraph_of(site, "body", len(site.facts), len(site.node.outputs))
+    if not site.facts:
+        raise ContradictionError(Code.INVALID_NODE, "the sequence is missing")
 
     def item(formal: Value, fact: Fact) -> Fact:
         if not isinstance(fact.type, SequenceType):
@@ -148,7 +150,7 @@ def infer_sequence_map(engine: Engine, site: Site) -> list[Fact]:
         dims = (dim for tensor in tensors_in(fact.type) for dim in tensor.shape or ())
         alike = not any(isinstance(dim, Expr) and dim.opaque for dim in dims)
         each = (fact.type,) * len(items) if items is not None and alike else None
-        return Fact(SequenceType(fact.type, each), causes=fact.causes)
+        return Fact(SequenceType(item_type(fact), each), causes=fact.causes)
 
     return [collected(fact) for fact in results]
 

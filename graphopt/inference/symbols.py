@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from graphopt.ir import Array, Graph, Node, Type, Value, type_from_proto
+from graphopt.findings import FileError
+from graphopt.ir import Array, Graph, Node, Type, Value, tensors_in, type_from_proto
 from graphopt.ops import Cause, Fact, Need
-from graphopt.ops.evaluation import MAX_CAUSES
+from graphopt.ops.evaluation import MAX_CAUSES, MAX_INFERRED_RANK
 from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
 
 # Exporters write these for "some size", on dims that have nothing to do with each other.
@@ -59,7 +60,11 @@ class Symbols:
             causes = frozenset([Need(value, "shape")])
             return self.dim(value, axis, causes, "is not declared", 0, INT64_MAX)
 
-        return type_from_proto(value.info.type, named)
+        type_ = type_from_proto(value.info.type, named)
+        if any(len(tensor.shape or ()) > MAX_INFERRED_RANK for tensor in tensors_in(type_)):
+            limit = f"past the limit of {MAX_INFERRED_RANK}"
+            raise FileError(f"the input '{value.name}' declares a number of dims {limit}")
+        return type_
 
     def input_dim(self, value: Value, axis: int, given: str = "") -> Dim:
         """A dim of a model input. `given` is its name in the file."""
@@ -147,7 +152,7 @@ class Symbols:
 
     def _missing_of(self, name: str) -> frozenset[Need]:
         known, stack, entered = self._missing, [name], set()
-        while stack:
+        while name not in known:
             origin = self.origins[current := stack[-1]]
             behind = [
                 c.name for c in origin.causes if isinstance(c, Symbol) and c.name not in known

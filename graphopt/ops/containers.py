@@ -36,22 +36,23 @@ def sequence_empty(op: Site) -> Type:
 
 @shape_rule("SequenceConstruct")
 def sequence_construct(op: Site, *items: Fact) -> Type:
-    return _sequence_of(op, [item.type for item in items])
+    return _sequence_of(op, [item_type(item) for item in items])
 
 
 @shape_rule("SequenceInsert")
 def sequence_insert(op: Site, sequence: Fact, item: Fact) -> Type:
     element, items, length = _sequence(sequence)
+    added = item_type(item)
     if items is None:
         longer = None if length is None else length + 1
-        return SequenceType(_covering(op, [element, item.type]), None, longer)
-    _common_dtype([element, item.type])
+        return SequenceType(_covering(op, [element, added]), None, longer)
+    _common_dtype([element, added])
     at = _position(op, 2, len(items), last=len(items))
     if at is None:
         # Any place may hold any item, but their number is known.
-        element = _covering(op, [*items, item.type])
+        element = _covering(op, [*items, added])
         return SequenceType(element, _alike(element, len(items) + 1))
-    return _sequence_of(op, [*items[:at], item.type, *items[at:]])
+    return _sequence_of(op, [*items[:at], added, *items[at:]])
 
 
 @shape_rule("SequenceErase")
@@ -86,6 +87,13 @@ def sequence_length(op: Site, sequence: Fact) -> Result:
     if isinstance(length, Expr):
         return Fact(TensorType(DType.INT64, ()), symbolic=np.array(length, object))
     return () if length is None else Fact.of(ArrayTensor(np.array(length, np.int64)))
+
+
+def item_type(item: Fact) -> TensorType:
+    """The type of what is to go into a sequence."""
+    if not isinstance(item.type, TensorType):
+        raise ContradictionError(Code.TYPE_MISMATCH, f"a sequence can't hold {item.type}")
+    return item.type
 
 
 def length_of(sequence: SequenceType) -> Dim | None:
@@ -156,6 +164,8 @@ def concat_from_sequence(op: Site, sequence: Fact) -> Type:
 @shape_rule("Optional")
 def optional(op: Site, x: Fact | None) -> Result:
     if x is not None:
+        if isinstance(x.type, OptionalType):
+            raise ContradictionError(Code.TYPE_MISMATCH, f"an optional can't hold {x.type}")
         return OptionalType(x.type, True)
     if not hasattr(declared := op.attr("type"), "tensor_type"):
         raise invalid("needs an input or a type")

@@ -31,8 +31,10 @@ from graphopt.symbolic import INT64_MAX, Expr, too_large
 MAX_CAUSES = 32
 """Past this many, a variable is blamed on its own inputs, or else on nothing further."""
 
+MAX_INFERRED_RANK = 128
+"""A higher one counts as unknown, or each Gather of a chain could double it."""
+
 _MAX_RANK = 30
-_MAX_INFERRED_RANK = 1024  # A Gather can double a rank.
 _MAX_EMPTY_SPAN = 1 << 24
 _TYPES = (TensorType, SequenceType, OptionalType, MapType, OtherType)
 
@@ -57,7 +59,7 @@ def infer_node(site: Site) -> list[Fact]:
             facts.append(_fact_of(site, index, TensorType(dtype, None), operator))
         elif isinstance(result, _TYPES):
             facts.append(_fact_of(site, index, result, operator))
-        elif len(result) > _MAX_INFERRED_RANK:
+        elif len(result) > MAX_INFERRED_RANK:
             own = frozenset([Need(node.outputs[index], "shape")])
             facts.append(Fact(TensorType(dtype, None), causes=own))
         else:

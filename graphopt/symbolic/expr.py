@@ -277,8 +277,8 @@ def _from_sorted(terms: tuple[Term, ...], const: int) -> Dim:
     if (known := _interned.get((terms, const))) is not None:
         return known
     size, symbols, opaque = 1 if const else 0, first[0].symbols, False
-    for monomial, _ in terms:
-        size += 1
+    for monomial, coefficient in terms:
+        size += 1 + coefficient.bit_length() // 128 * 8  # Python can't print endless digits.
         for atom in monomial:
             size += atom.size
             opaque |= atom.opaque

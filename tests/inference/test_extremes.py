@@ -3,6 +3,7 @@
 import pytest
 
 import graphopt
+from graphopt.findings import Code, FileError
 from graphopt.inference import constraints
 from graphopt.inference.costing import costs
 from tests.support import Inferred, assert_infers, parse
@@ -60,9 +61,9 @@ def test_a_long_delay_line_gives_up_its_ranks():
 def test_a_rank_that_keeps_doubling_becomes_unknown():
     nodes = " ".join(f"x{i + 1} = Gather(x{i}, x{i})" for i in range(14))
     inferred = Inferred(f"(int64[N, N] x0) => (int64[] x14) {{ {nodes} }}")
-    assert len(inferred["x9"].shape) == 513
+    assert len(inferred["x6"].shape) == 65
     assert inferred["x14"].shape is None
-    assert inferred.missing("x14") == {("x10", "shape")}
+    assert inferred.missing("x14") == {("x7", "shape")}
 
 
 def test_indices_whose_extent_keeps_growing_demand_nothing():
@@ -82,3 +83,44 @@ def test_costs_leave_out_what_no_machine_could_hold(last):
     assert found.peak_bytes < 10**31
     assert any("leaves out" in note for note in found.uncounted)
     assert graphopt.infer(model).report.exit_code == 0
+
+
+def test_an_input_of_huge_rank_is_refused():
+    with pytest.raises(FileError, match=r"'x' declares .* past the limit of 128"):
+        Inferred(f"(float[{', '.join('2' * 129)}] x) => (y) {{ y = Flatten(x) }}")
+
+
+def test_a_coefficient_that_keeps_growing_becomes_a_symbol():
+    nodes = " ".join(f"x{i + 1} = Tile(x{i}, many)" for i in range(300))
+    inferred = Inferred(f"(float[N] x0) => (x300) <int64[1] many = {{{2**62}}}> {{ {nodes} }}")
+    assert inferred["x300"].shape[0].opaque
+    assert len(str(inferred["x300"].type)) < 2000
+
+
+def test_a_long_chain_of_symbols_is_traced_to_its_root():
+    branches = " ".join(
+        f"""x{i + 1} = If<then_branch = t () => (a{i}) {{ a{i} = Concat<axis = 0>(x{i}, x{i}) }},
+            else_branch = e () => (b{i}) {{ b{i} = Relu(x{i}) }}>(c)"""
+        for i in range(600)
+    )
+    inferred = Inferred(f"(float[N] x0, bool c) => (x600) {{ {branches} }}")
+    assert inferred.missing("x600") == {("c", "value")}
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = SequenceConstruct(s)",
+        "y = SequenceInsert(s, s)",
+        "y = SequenceMap<body = b (p) => (q) { q = SequenceConstruct(p) }>(s)",
+        "o = Optional(s) y = Optional(o)",
+    ],
+)
+def test_containers_do_not_nest_without_end(nodes):
+    inferred = Inferred(f"(float[N] x) => (y) {{ s = SequenceConstruct(x) {nodes} }}")
+    assert inferred.errors == {"y": Code.TYPE_MISMATCH}
+
+
+def test_a_sequence_map_needs_a_sequence():
+    text = "(float[N] x) => (y) { y = SequenceMap<body = b () => (q) { q = Relu(x) }>() }"
+    assert Inferred(text).errors == {"y": Code.INVALID_NODE}
