@@ -61,7 +61,7 @@ class Code(enum.StrEnum):
     NOT_EQUAL = "not-equal", "A variable that is expected to be equal on all replicas may differ."
     STATE_DRIFT = "state-drift", "State that starts out equal on all replicas doesn't stay so."
     COLLECTIVE_HANG = "collective-hang", "Only some members of a group may reach a collective."
-    COLLECTIVE_MISMATCH = "collective-mismatch", "The ranks' collectives don't match in order."
+    COLLECTIVE_MISMATCH = "collective-mismatch", "The ranks' collectives or their shapes differ."
     RANK_MISMATCH = "rank-mismatch", "The files of one sharded model aren't built alike."
     REDUNDANT_COLLECTIVE = "redundant-collective", "A collective's input is equal already."
     REPEATED_ADDEND = "repeated-addend", "A sum across replicas counts an equal addend N times."
