@@ -16,7 +16,7 @@ from graphopt.ops.operands import choice, positive, shape_of
 from graphopt.ops.rules import Dims, Ints, plain
 from graphopt.ops.site import ContradictionError, Site
 from graphopt.ops.table import kernel, shape_rule
-from graphopt.symbolic import Dim, Symbol, at_most, bounds, ceil_div, divisible, same
+from graphopt.symbolic import Dim, Symbol, at_most, bounds, ceil_div, divisible, same, sum_of
 
 
 def permutation(node: Node, rank: int) -> tuple[int, ...]:
@@ -92,7 +92,7 @@ def concat(op: Site, *inputs: Fact) -> Shape | None:
     if len(shapes) < len(inputs):
         dims[axis] = op.unknown(axis, [cause for fact in inputs for cause in fact.causes])
     else:
-        dims[axis] = sum(shape[axis] for shape in shapes)
+        dims[axis] = sum_of(shape[axis] for shape in shapes)
     return tuple(dims)
 
 
@@ -114,7 +114,7 @@ def split(op: Site, x: Shape, split: Dims | None) -> list[Shape]:
     if split:
         op.require(len(split) == count, "there are {} sizes for {} outputs", len(split), count)
         sizes = [as_size(op, axis, size, output=index) for index, size in enumerate(split)]
-        total = sum(sizes)
+        total = sum_of(sizes)
         op.require(same(total, whole), "the parts add up to {}, but the axis has {}", total, whole)
     elif (wanted := op.attr("num_outputs")) is not None:
         op.require(wanted == count, "num_outputs is {}, but there are {} outputs", wanted, count)

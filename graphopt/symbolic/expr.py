@@ -248,8 +248,6 @@ def _choose_between_twins(coefficients: dict[Monomial, int], atom: Compound) -> 
     scale = coefficients[(atom,)]
     if not scale or (pair := _twin(atom)) is None:
         return
-    if any(len(monomial) > 1 and atom in monomial for monomial in coefficients):
-        return  # Rewriting a part of a product would hide its factors from division.
     twin, parts = pair
     change: dict[Monomial, int] = {(atom,): -scale}
     _accumulate(change, twin, -scale)
@@ -262,6 +260,8 @@ def _choose_between_twins(coefficients: dict[Monomial, int], atom: Compound) -> 
     )
     both = isinstance(twin, Compound) and coefficients.get((twin,))
     if both or growth < 0 or (growth == 0 and atom.op is Op.MAX):
+        if any(len(monomial) > 1 and atom in monomial for monomial in coefficients):
+            return  # Rewriting a part of a product would hide its factors from division.
         for monomial, delta in change.items():
             coefficients[monomial] = coefficients.get(monomial, 0) + delta
         if both and isinstance(twin, Compound):
@@ -276,17 +276,16 @@ def _from_sorted(terms: tuple[Term, ...], const: int) -> Dim:
         return first[0]
     if (known := _interned.get((terms, const))) is not None:
         return known
-    size, symbols, opaque = 1 if const else 0, first[0].symbols, False
+    size, symbols, opaque = 1 if const else 0, set[Symbol](), False
     for monomial, coefficient in terms:
         size += 1 + coefficient.bit_length() // 128 * 8  # Python can't print endless digits.
         for atom in monomial:
             size += atom.size
             opaque |= atom.opaque
-            if not atom.symbols <= symbols:
-                symbols |= atom.symbols
+            symbols |= atom.symbols
     fresh = Expr()
     fresh.terms, fresh.const, fresh._span = terms, const, None
-    fresh.size, fresh.symbols, fresh.opaque = size, symbols, opaque
+    fresh.size, fresh.symbols, fresh.opaque = size, frozenset(symbols), opaque
     return _intern((terms, const), fresh)
 
 
@@ -331,6 +330,14 @@ def _floor_div(a: Dim, b: Dim) -> Dim:
     from graphopt.symbolic.division import floor_div
 
     return floor_div(a, b)
+
+
+def sum_of(dims: Iterable[Dim]) -> Dim:
+    """`sum(dims)` in linear time, which matters for a Concat of thousands of sizes."""
+    coefficients: dict[Monomial, int] = {}
+    for dim in dims:
+        _accumulate(coefficients, dim, 1)
+    return polynomial(coefficients)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
