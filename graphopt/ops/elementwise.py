@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import zip_longest
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from graphopt.ops.families import Binary, Commutative, Elementwise, Unary
 from graphopt.ops.operands import choice
 from graphopt.ops.site import Site
 from graphopt.ops.table import kernel, shape_rule
-from graphopt.symbolic import product, same
+from graphopt.symbolic import Expr, product, same, too_large
 
 EXACT_IN_DOUBLE = 2**53
 """ONNX Runtime takes some integer arithmetic through float64, which is exact below this."""
@@ -96,7 +97,13 @@ def bit_shift(op: Site, x: Shape, y: Shape) -> Shape:
 
 @shape_rule("Max", "Mean", "Min", "Sum", "Where", family=Elementwise)
 def variadic(op: Site, *inputs: Shape) -> Shape:
-    return op.broadcast(*inputs)
+    result = inputs[0]
+    for shape in inputs[1:]:
+        # A dim that has grown too large is about to become a symbol, so no more is added to it.
+        pairs = zip_longest(reversed(shape), reversed(result), fillvalue=1)
+        dims = [1 if too_large(sofar) and isinstance(dim, Expr) else dim for dim, sofar in pairs]
+        result = op.broadcast(result, tuple(reversed(dims[: len(shape)])))
+    return result
 
 
 @shape_rule("Clip", family=Elementwise)

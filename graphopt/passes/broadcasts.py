@@ -9,9 +9,10 @@ import numpy as np
 
 from graphopt.ir import ArrayTensor, DType, Node, Shape, Tensor, Value
 from graphopt.ops import Binary, Elementwise, Reshaping, Unary, is_a
-from graphopt.passes.elements import is_plain, uniform, zero_sign_matters
+from graphopt.passes.elements import is_plain, uniform
 from graphopt.passes.formulas import private
 from graphopt.passes.quantized import reads_dequantized
+from graphopt.passes.zero_signs import zero_sign_matters
 from graphopt.pipeline import Rewriter, RulePass, Stage, same_dims
 from graphopt.symbolic import broadcast, equal
 
@@ -168,7 +169,7 @@ def _may_shrink(node: Node, edit: Rewriter) -> bool:
 
 def _may_lose_sign(node: Node, edit: Rewriter) -> bool:
     """ONNX Runtime's Where turns a -0.0 in its second arm into 0.0 if it broadcasts that arm."""
-    return node.key == "Where" and zero_sign_matters(edit, node.output, if_unsure=False)
+    return node.key == "Where" and zero_sign_matters(edit, node.output)
 
 
 def _broadcasts_all_ways(node: Node) -> bool:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
-from graphopt.passes.elements import fills_output, zero_sign_matters
+from graphopt.passes.elements import fills_output
 from graphopt.passes.runtime_kernels import can_add
+from graphopt.passes.zero_signs import zero_sign_matters
 from graphopt.pipeline import Rewriter, RulePass
 
 rewrite = RulePass("merge-clamps", "Merge chains of Relu, Min, Max and Clip.")

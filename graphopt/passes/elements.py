@@ -19,17 +19,6 @@ _ORDERINGS = {
     "LessOrEqual": (False, False),
 }
 _LOOK_BACK = 6
-_LOOK_AHEAD = 64
-
-# Their result is the same for either zero, or is a sum whose order no specification fixes.
-_BLIND_TO_ZERO_SIGN = frozenset(
-    {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "Shape", "Size"}
-    | {"Abs", "Exp", "Log", "Cos", "Sigmoid", "HardSigmoid", "Softplus", "Softmax", "LogSoftmax"}
-    | {"ArgMax", "ArgMin", "NonZero", "QuantizeLinear", "DynamicQuantizeLinear"}
-    | {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention", "LSTM", "GRU", "RNN"}
-    | {"LayerNormalization", "InstanceNormalization", "BatchNormalization"}
-)
-_SHOWS_ZERO_SIGN = frozenset({"Reciprocal", "BitCast", "CastLike"})
 
 
 def uniform(edit: Rewriter, value: Value) -> Any:
@@ -118,45 +107,3 @@ def fills_output(edit: Rewriter, operand: Value, node: Node) -> bool:
     rank = edit.rank(operand) or 0
     shapes = (edit.shape(other) for other in node.inputs if other is not operand)
     return all(s is not None and len(s) <= rank and s == (1,) * len(s) for s in shapes)
-
-
-def zero_sign_matters(edit: Rewriter, value: Value, *, if_unsure: bool = True) -> bool:
-    """Whether -0.0 for 0.0 in this value could change more than the sign of an output's zero.
-
-    It could where it reaches a divisor. The search is bounded, so it may end unsure.
-    """
-    if not edit.dtype(value).is_float:
-        return False
-    seen, stack, budget = {value}, [value], _LOOK_AHEAD
-    while stack:
-        for user, index in stack.pop().uses:
-            budget -= 1
-            if budget < 0:
-                return if_unsure
-            if _shows_sign(edit, user, index):
-                return True
-            if not _hides_sign(edit, user, index):
-                fresh = [output for output in user.outputs if output not in seen]
-                seen.update(fresh)
-                stack += fresh
-    return False
-
-
-def _shows_sign(edit: Rewriter, user: Node, index: int) -> bool:
-    if user.is_sink:
-        return user.graph.owner is not None
-    if user.key == "Pow" and index == 0:
-        return not (edit.scalar(user.inputs[1]) or 0) > 0
-    if user.key == "Cast":
-        return user.attributes.get("to") == DType.STRING
-    opaque = "::" in user.key or bool(user.subgraphs) or user.pinned
-    return opaque or user.key in _SHOWS_ZERO_SIGN or (user.key, index) == ("Div", 1)
-
-
-def _hides_sign(edit: Rewriter, user: Node, index: int) -> bool:
-    if user.key == "Add":
-        other = edit.fact(user.inputs[1 - index]).constant
-        return other is not None and other.size == 1 and str(other.numpy().item()) != "-0.0"
-    if user.key == "Cast":
-        return not edit.dtype(user.output).is_float
-    return user.key in _BLIND_TO_ZERO_SIGN

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from graphopt.ir import DType, Node, Value
-from graphopt.passes.elements import fills_output, is_plain, uniform, zero_sign_matters
+from graphopt.passes.elements import fills_output, is_plain, uniform
 from graphopt.passes.runtime_kernels import can_add
+from graphopt.passes.zero_signs import zero_sign_matters
 from graphopt.pipeline import Rewriter, RulePass
 
 rewrite = RulePass("simplify-logic", "Simplify Not, Where and comparisons.")
@@ -96,4 +97,4 @@ def skip_repeated_condition(node: Node, edit: Rewriter) -> Value | None:
 
 def _arms_differ(edit: Rewriter, where: Node) -> bool:
     """Against the specification, ONNX Runtime turns a -0.0 from the first arm into 0.0."""
-    return zero_sign_matters(edit, where.output, if_unsure=False)
+    return zero_sign_matters(edit, where.output)

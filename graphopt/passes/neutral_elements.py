@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 
 from graphopt.ir import Node, Value
-from graphopt.passes.elements import fills_output, uniform, zero_sign_matters
+from graphopt.passes.elements import fills_output, uniform
+from graphopt.passes.zero_signs import zero_sign_matters
 from graphopt.pipeline import Rewriter, RulePass
 
 rewrite = RulePass("remove-neutral-elements", "Remove arithmetic that leaves its operand as it is.")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from graphopt.ir import Node, Value
 from graphopt.ops import Reduction, Reshaping
-from graphopt.passes.elements import zero_sign_matters
 from graphopt.passes.quantized import in_quantized_group
 from graphopt.passes.views import permutation
+from graphopt.passes.zero_signs import zero_sign_matters
 from graphopt.pipeline import Rewriter, RulePass
 
 rewrite = RulePass("remove-no-ops", "Remove nodes that the facts prove idle.")

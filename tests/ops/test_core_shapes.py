@@ -262,3 +262,11 @@ def test_operator_before_its_first_opset():
 def test_scatter_by_mean():
     text = model("float[N] x, float[1] u", 'y = ScatterElements<reduction="mean">(x, i, u)', i=[0])
     assert str(Inferred(text, 29)["y"].type) == "float32[N]"
+
+
+@pytest.mark.parametrize("node", ["Sum", "Concat<axis=0>"])
+def test_very_many_distinct_sizes_give_one_symbol(node):
+    inputs = ", ".join(f"float[N{i}] x{i}" for i in range(500))
+    names = ", ".join(f"x{i}" for i in range(500))
+    (size,) = Inferred(f"({inputs}) => (y) {{ y = {node}({names}) }}")["y"].shape
+    assert str(size) == "y_dim0"
