@@ -160,7 +160,9 @@ def _absorbing(value: Value, shape: Shape, edit: Rewriter) -> dict[Node, bool] |
 
 
 def _may_shrink(node: Node, edit: Rewriter) -> bool:
-    if node.is_sink or node.pinned or not (is_a(node, Elementwise) and _broadcasts_all_ways(node)):
+    if node.is_sink or node.pinned or len(node.inputs) > _MOST_OPERANDS:
+        return False
+    if not (is_a(node, Elementwise) and _broadcasts_all_ways(node)):
         return False
     # An empty result would have spared it a division by 0.
     divides = node.key in ("Div", "Mod") and edit.dtype(node.output).is_integer

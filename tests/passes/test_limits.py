@@ -36,6 +36,7 @@ LONG_SUM = "s = Shape(v) a = Add(s, s) b = Add(a, s) c = Add(b, s) y = Add(c, [1
         ("passes.attention_masks._MOST_NODES", "fuse-attention", GUARDED),
         ("passes.rotary._LARGEST_TABLE", "fuse-rotation-of-whole", ROTATED),
         ("passes.broadcasts._MOST_READERS", "compute-before-broadcasting", EXPANDED),
+        ("passes.broadcasts._MOST_OPERANDS", "compute-before-broadcasting", EXPANDED),
         ("passes.rotary._LOOK_BACK", "fuse-rotation-of-whole", ROTATED),
         ("passes.siblings._MAX_JOINED_BYTES", "join-sibling-products", SIBLINGS),
         ("passes.sizes._MOST_COUNTED", "share-sizes", LONG_SUM),
