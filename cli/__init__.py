@@ -1,5 +1,5 @@
 """The command line. It imports onnx and numpy only once a command needs them."""
 
-from .app import main
+from .process import main
 
 __all__ = ["main"]

@@ -1,14 +1,10 @@
-"""The `graphopt` program: its commands, and the process around them."""
+"""The `graphopt` program's commands."""
 
 from __future__ import annotations
 
-import gc
-import io
-import os
-import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -18,21 +14,6 @@ from graphopt.version import __version__
 from .typer_command import Command
 
 COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
-
-
-def main() -> NoReturn:
-    # A run builds one large graph and then ends: collecting or freeing it would only cost time.
-    gc.disable()
-    # Starting BLAS threads takes longer than the little arithmetic that a run does.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A stream that the caller has closed is None.
-    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    code = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -88,7 +88,7 @@ class Inference(Listener):
     # Queries
 
     def fact(self, value: Value) -> Fact:
-        if self._root and value is not ABSENT:
+        if self._root.heap and value is not ABSENT:
             until, graph = value.producer, value.graph
             while graph.owner is not None:
                 until, graph = graph.owner, graph.owner.graph

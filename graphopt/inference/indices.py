@@ -65,8 +65,8 @@ def lookups(inference: Inference) -> Iterator[Lookup]:
     extents: dict[Value, Extent] = {}
     columns: dict[Value, list[Extent | None]] = {}  # An extent for each index along the last axis.
     for node in inference.nodes():
-        key = node.key
-        if key != "Range" and not any(v in extents or v in columns for v in node.inputs[:8]):
+        key, first = node.key, node.inputs[:8]
+        if key != "Range" and extents.keys().isdisjoint(first) and columns.keys().isdisjoint(first):
             continue
         if node in inference.failures or not node.outputs:
             continue

@@ -99,7 +99,7 @@ class _Namer:
     def fresh(self, stem: str) -> str:
         if self.retired is None:
             source = self.model.source.graph
-            self.retired = {name for node in source.node for name in node.output}
+            self.retired = {name for node in source.node for name in node.output[:]}
             self.retired.update(tensor.name for tensor in source.initializer)
         while True:
             self.counts[stem] += 1

@@ -10,9 +10,9 @@ from graphopt.ir.graph import Graph, Node
 
 
 class Worklist:
-    """Starts with `nodes`, or else with all nodes of the graph."""
+    """Starts with `nodes`, or else with all of the graph's. Nothing waits if `heap` is empty."""
 
-    __slots__ = ("_heap", "_numbering", "_queued", "_serial", "graph")
+    __slots__ = ("_numbering", "_queued", "_serial", "graph", "heap")
 
     def __init__(self, graph: Graph, nodes: Iterable[Node] | None = None) -> None:
         self.graph = graph
@@ -20,16 +20,13 @@ class Worklist:
         self._queued = dict.fromkeys(graph if nodes is None else nodes)
         self._rebuild()
 
-    def __bool__(self) -> bool:
-        return bool(self._heap)
-
     def __contains__(self, node: Node) -> bool:
         return node in self._queued
 
     def push(self, node: Node) -> None:
         if node not in self._queued:
             self._queued[node] = None
-            heapq.heappush(self._heap, (node.position, next(self._serial), node))
+            heapq.heappush(self.heap, (node.position, next(self._serial), node))
 
     def discard(self, node: Node) -> None:
         """Forget a node that was removed, since it may come back at another position."""
@@ -39,7 +36,7 @@ class Worklist:
         """The first waiting node, unless that comes after `until`."""
         if self._numbering != self.graph.numbering:
             self._rebuild()
-        heap = self._heap
+        heap = self.heap
         while heap and (until is None or heap[0][0] <= until.position):
             position, _, node = heapq.heappop(heap)
             if node.position == position and node in self._queued:
@@ -50,5 +47,5 @@ class Worklist:
 
     def _rebuild(self) -> None:
         self._numbering = self.graph.numbering
-        self._heap = [(node.position, next(self._serial), node) for node in self._queued]
-        self._heap.sort()
+        self.heap = [(node.position, next(self._serial), node) for node in self._queued]
+        self.heap.sort()

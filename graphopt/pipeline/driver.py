@@ -38,6 +38,7 @@ class Driver(Listener):
     def __init__(self, unit: Unit, rules: Sequence[RewriteRule]) -> None:
         self.unit = unit
         self.rules = rules
+        self._families = {root for r in rules for root in r.roots if not isinstance(root, str)}
         self._by_key: dict[str, list[RewriteRule]] = {}
         self._worklist = Worklist(Graph())
         self._touched: list[Node] = []
@@ -100,12 +101,14 @@ class Driver(Listener):
     def _rules_for(self, node: Node) -> list[RewriteRule]:
         rules = self._by_key.get(node.key)
         if rules is None:
-            rules = self._by_key[node.key] = [r for r in self.rules if _applies(r, node)]
+            families = {family for family in self._families if _is_in(node, family)}
+            rules = self._by_key[node.key] = [
+                rule
+                for rule in self.rules
+                if node.key in rule.roots or not families.isdisjoint(rule.roots)
+            ]
         return rules
 
 
-def _applies(rule: RewriteRule, node: Node) -> bool:
-    return not node.is_sink and any(
-        root == node.key if isinstance(root, str) else root is Family or is_a(node, root)
-        for root in rule.roots
-    )
+def _is_in(node: Node, family: type[Family]) -> bool:
+    return not node.is_sink and (family is Family or is_a(node, family))
