@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import onnx
+
+from benchmarks import synthetic
 from benchmarks.corpus import MODEL, model_files
 from benchmarks.tools import command
 
@@ -53,7 +56,6 @@ class Track:
     ) -> list[Result]:
         """The tools take turns, so that a slow spell of the machine hits them alike."""
         results = [Result(model, tool) for tool in tools]
-        warm_cache(source)
         for run in range(1, runs + 1):
             for result in results:
                 if result.fault:
@@ -62,12 +64,27 @@ class Track:
                 with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                     target = Path(folder, MODEL)
                     try:
+                        self.warm_up(result.tool, source)
                         self.measure(result, source, target)
                         if run == runs:
                             inspect(result, target)
                     except Exception as error:  # Whatever goes wrong is this tool's verdict.
                         result.fault = " ".join(f"{error}".split())[:160] or repr(error)
         return results
+
+    def warm_up(self, tool: str, source: Path) -> None:
+        """Have the model and the tool's own files in the page cache, which forgets idle ones.
+
+        Otherwise the peers, which share an environment, keep each other's files warm.
+        """
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            tiny = Path(folder, "tiny.onnx")
+            onnx.save(synthetic.deep_chain(5), tiny)
+            self.measure(Result("tiny", tool), tiny, Path(folder, MODEL))
+        for path in model_files(source):
+            with path.open("rb") as file:
+                while file.read(1 << 24):
+                    pass
 
     def measure(self, result: Result, source: Path, target: Path) -> None:
         words = command(result.tool, self.graphopt, self.peers, source, target)
@@ -89,11 +106,3 @@ class Track:
         result.samples.append(seconds)
         result.figures["seconds"] = statistics.median(result.samples)
         result.figures["peak_mb"] = max(megabytes, result.figures.get("peak_mb", 0))
-
-
-def warm_cache(source: Path) -> None:
-    """Read the model once, so that the first tool doesn't pay for the disk."""
-    for path in model_files(source):
-        with path.open("rb") as file:
-            while file.read(1 << 24):
-                pass
