@@ -87,7 +87,7 @@ def _mentions_us(path: Path) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    from graphopt.text_files import read_toml
+    from graphopt.options.text_files import read_toml
 
     document = read_toml(path)
     tools = document.get("tool")

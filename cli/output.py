@@ -63,7 +63,7 @@ class Output:
             # What a plugin prints must not end up in the report.
             with self._showing_progress(), redirect_stdout(sys.stderr):
                 if self.plugins:
-                    from graphopt.extensions import load_plugins
+                    from graphopt.api.extensions import load_plugins
 
                     load_plugins(self.plugins)
                 report = work()

@@ -10,8 +10,6 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from .deferring import defer_imports
-
 
 def main() -> NoReturn:
     # A run builds one large graph and then ends: collecting it would only cost time.
@@ -23,7 +21,6 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    defer_imports()
     code: int | None = None
 
     @atexit.register  # The first to register runs last.

@@ -31,7 +31,18 @@ def run_passes(
     passes: Annotated[
         list[str] | None, repeatable("A,B", "Run only these, and what they need.")
     ] = None,
-    skip: Annotated[list[str] | None, repeatable("A,B", "Leave these passes out.")] = None,
+    enable: Annotated[list[str] | None, repeatable("A,B", "Add these passes.")] = None,
+    skip: Annotated[list[str] | None, repeatable("A,B", "Leave out these passes or rules.")] = None,
+    assume: Annotated[
+        list[str] | None,
+        repeatable("A,B", "Promise this of the inputs: dim-names, finite, nonempty, no-ties."),
+    ] = None,
+    max_growth: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="What folding may add to the file. Default: 256kB or 1%."
+        ),
+    ] = None,
     opset: Annotated[
         int | None, typer.Option(metavar="N", help="First upgrade the model to this opset.")
     ] = None,
@@ -91,7 +102,10 @@ def run_passes(
         out,
         external_data=external_data,
         passes=parsing.names(passes) if passes else None,
+        enable=parsing.names(enable),
         skip=parsing.names(skip),
+        assume=parsing.names(assume),
+        max_growth=max_growth,
         opset=opset,
         inputs=parsing.names(inputs),
         outputs=parsing.names(outputs),

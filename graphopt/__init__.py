@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from graphopt.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from graphopt.api import infer, optimize, what_if
+    from graphopt.api.functions import infer, optimize, what_if
+    from graphopt.api.result import Result
     from graphopt.findings import Finding, GraphoptError
     from graphopt.gates import Gates
     from graphopt.replica import ReplicaOptions
     from graphopt.report.formats import render
     from graphopt.report.model import Report
-    from graphopt.result import Result
     from graphopt.verify import VerifyOptions
 
 __all__ = [
@@ -39,12 +39,12 @@ _HOMES = {
     "GraphoptError": "findings",
     "ReplicaOptions": "replica",
     "Report": "report.model",
-    "Result": "result",
+    "Result": "api.result",
     "VerifyOptions": "verify",
-    "infer": "api",
-    "optimize": "api",
+    "infer": "api.functions",
+    "optimize": "api.functions",
     "render": "report.formats",
-    "what_if": "api",
+    "what_if": "api.functions",
 }
 
 

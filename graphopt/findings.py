@@ -56,6 +56,12 @@ class Code(enum.StrEnum):
     NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
     UPGRADE_FAILED = "upgrade-failed", "With --opset: an operator can't be converted."
     UPGRADE_WOULD_FUSE = "upgrade-would-fuse", "A higher opset has operators for these patterns."
+    NEEDS_ASSUMPTION = "needs-assumption", "With --assume, more rewrites would be right."
+    CONSTANTS_KEPT = "constants-kept", "Folding these constants would exceed --max-growth."
+    FAULTY_RULE = (
+        "faulty-rule",
+        "A rule proposed an invalid node or another shape, and was refused.",
+    )
 
     # Replicas
     NOT_EQUAL = "not-equal", "A variable that is expected to be equal on all replicas may differ."

@@ -1,6 +1,7 @@
 """Everything that a plugin imports. The built-in passes and operators use the same decorators."""
 
 import graphopt.passes  # noqa: F401  A plugin's passes come after the built-in ones of their stage.
+from graphopt.analyses import analysis
 from graphopt.findings import Code
 from graphopt.inference import Inference
 from graphopt.ir import Array, DType, Graph, Node, Shape, Value
@@ -17,29 +18,33 @@ from graphopt.ops import (
     Reduction,
     Reshaping,
     Site,
+    Trait,
     Unary,
     cost_rule,
+    declare,
+    has_trait,
     is_a,
     kernel,
     narrow,
     shape_rule,
 )
-from graphopt.pipeline import (
-    Instrument,
+from graphopt.pipeline import Instrument, RulePass, Stage, Step, Unit, graph_pass, rewrite
+from graphopt.rewrite import (
+    Assumption,
+    Inexact,
+    Match,
+    Pattern,
     Rewriter,
-    RulePass,
-    Stage,
-    Step,
-    Unit,
-    analysis,
+    Scalar,
+    Var,
     editable_graphs,
-    graph_pass,
-    rewrite,
+    op,
 )
 from graphopt.symbolic import Dim, equal, less, less_equal, maximum, minimum
 
 __all__ = [
     "Array",
+    "Assumption",
     "Binary",
     "Code",
     "Commutative",
@@ -52,26 +57,34 @@ __all__ = [
     "Fact",
     "Family",
     "Graph",
+    "Inexact",
     "Inference",
     "Instrument",
     "Ints",
+    "Match",
     "Node",
+    "Pattern",
     "Reduction",
     "Reshaping",
     "Rewriter",
     "RulePass",
+    "Scalar",
     "Shape",
     "Site",
     "Stage",
     "Step",
+    "Trait",
     "Unary",
     "Unit",
     "Value",
+    "Var",
     "analysis",
     "cost_rule",
+    "declare",
     "editable_graphs",
     "equal",
     "graph_pass",
+    "has_trait",
     "is_a",
     "kernel",
     "less",
@@ -79,6 +92,7 @@ __all__ = [
     "maximum",
     "minimum",
     "narrow",
+    "op",
     "rewrite",
     "shape_rule",
 ]

@@ -1,7 +1,8 @@
 import pytest
 
+from graphopt.analyses import ANALYSES
 from graphopt.ops import OPERATORS
-from graphopt.pipeline import ANALYSES, PASSES
+from graphopt.pipeline import PASSES
 
 
 @pytest.fixture

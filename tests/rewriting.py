@@ -7,13 +7,14 @@ import graphopt.passes  # noqa: F401
 from graphopt.io import read_model, to_proto
 from graphopt.ir import settle_names
 from graphopt.pipeline import CheckEach, Unit, run_pipeline, schedule
+from graphopt.rewrite import Assumption
 from tests.support import open_session, parse, runs
 
 
-def optimized(model, passes=None):
+def optimized(model, passes=None, assume=(), enable=(), **settings):
     """The model after these passes, or all, and the names of the rules that fired."""
-    unit = Unit(read_model(model), instruments=[CheckEach()])
-    run_pipeline([unit], schedule(passes))
+    unit = Unit(read_model(model), assumed=Assumption.named(assume), **settings)
+    run_pipeline([unit], schedule(passes, enable=enable), [CheckEach()])
     assert not [finding for finding in unit.findings if finding.code == "not-converged"]
     settle_names(unit.model)
     return to_proto(unit.model), [
@@ -45,18 +46,20 @@ def assert_same_results(original, result, rtol=1e-4, atol=1e-5):
                     np.testing.assert_array_equal(b, a, err_msg=str(sizes), strict=True)
 
 
-def assert_becomes(text, expected, opset=18, passes=None, **tolerances):
+def assert_becomes(text, expected, opset=18, passes=None, rtol=1e-4, atol=1e-5, **settings):
     """The model ends with these operators, as in 'Conv Relu', and a second run changes nothing."""
     original = parse(text, opset)
-    result, _ = optimized(original, passes)
+    result, _ = optimized(original, passes, **settings)
     assert operators(result.graph) == expected.split()
-    assert_same_results(original, result, **tolerances)
-    assert optimized(result, passes)[1] == []
+    assert_same_results(original, result, rtol, atol)
+    assert optimized(result, passes, **settings)[1] == []
     return result
 
 
-def assert_unchanged(text, opset=18, passes=None):
-    return assert_becomes(text, " ".join(operators(parse(text, opset).graph)), opset, passes)
+def assert_unchanged(text, opset=18, passes=None, **settings):
+    return assert_becomes(
+        text, " ".join(operators(parse(text, opset).graph)), opset, passes, **settings
+    )
 
 
 def assert_never_fires(rule, text, opset=18, **tolerances):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from graphopt.extensions import extended
+from graphopt.api.extensions import extended
 from graphopt.findings import Exit
 from graphopt.inference import Inference, Pins, apply_pins, infer_model
 from graphopt.io import read_model, require_weights

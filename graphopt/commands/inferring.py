@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from graphopt.api import infer
+from graphopt.api.functions import infer
 from graphopt.findings import FileError, GraphoptError
 from graphopt.gates.checks import Gatekeeper
+from graphopt.io.destinations import checked_file, make_folder_for, paths_in_folder
 from graphopt.report.model import Report
-from graphopt.targets import checked_file, make_folder_for, paths_in_folder
 
 
 def infer_files(

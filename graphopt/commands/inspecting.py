@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphopt.extensions import extended
+from graphopt.api.extensions import extended
 from graphopt.findings import UsageError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
@@ -30,7 +30,7 @@ def inferred(
 def explain_variable(
     paths: Sequence[Path], name: str, options: ReplicaOptions, **knowledge: Any
 ) -> Report:
-    from graphopt.inference.explaining import explain
+    from graphopt.inference.explain.trees import explain
 
     with inferred(paths, **knowledge) as ranks:
         report = building.examination("explain", ranks[0])
@@ -61,10 +61,10 @@ def report_replicas(
 
 def list_passes() -> Report:
     import graphopt.passes  # noqa: F401
-    from graphopt.pipeline import PASSES, schedule
+    from graphopt.pipeline import in_order, schedule
 
     with extended():
-        scheduled = {entry.name: entry for step in schedule() for entry in step}
+        scheduled = {entry.name for step in schedule() for entry in step}
     passes = [
         PassInfo(
             entry.name,
@@ -77,7 +77,7 @@ def list_passes() -> Report:
             list(entry.operator_attributes),
             {rule.name: rule.summary for rule in entry.rules},
         )
-        for entry in (scheduled | PASSES).values()
+        for entry in in_order()
     ]
     return Report("passes", passes=passes)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import graphopt.passes  # noqa: F401
-from graphopt.api import optimize
-from graphopt.extensions import extended
+from graphopt.api.extensions import extended
+from graphopt.api.functions import optimize
 from graphopt.findings import Exit, UsageError
+from graphopt.io.destinations import checked_file, paths_in_folder
 from graphopt.pipeline import CheckEach, Instrument, PrintAfter
 from graphopt.report.model import Report
-from graphopt.targets import checked_file, paths_in_folder
 
 
 def debugging_instruments(

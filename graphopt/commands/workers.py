@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from graphopt.extensions import load_plugins, loaded_plugins
+from graphopt.api.extensions import load_plugins, loaded_plugins
 from graphopt.findings import FileError
 from graphopt.report.model import Report
 

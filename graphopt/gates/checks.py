@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
 from graphopt.findings import Code, Exit, Finding, UsageError
-from graphopt.options import byte_count, several
+from graphopt.options.values import byte_count, several
 from graphopt.report.model import BlockedGroup, Report
 from graphopt.report.wording import byte_size, counted, listed
 

@@ -1,20 +1,19 @@
 """Static inference of shapes and values, and what follows from it.
 
-What only some commands need is imported from its module: `explaining`, `costing`, `what_if`.
+What only some commands need is imported from its module: `trees`, `costing`, `what_if`.
 """
 
 from graphopt.inference.annotation import annotate
-from graphopt.inference.baking import bake_pins
-from graphopt.inference.blocking import Blocked, blocked_groups
-from graphopt.inference.claims import trust_declared
-from graphopt.inference.demands import Constraint, constraints
-from graphopt.inference.diagnosis import diagnose
-from graphopt.inference.engine import Inference
-from graphopt.inference.indices import index_limits
-from graphopt.inference.kinds import Kind, classify
-from graphopt.inference.pins import Pins, apply_pins, find_variable
-from graphopt.inference.starting import infer_model
-from graphopt.inference.subgraphs import Reach
+from graphopt.inference.constraints.demands import Constraint, constraints
+from graphopt.inference.constraints.indices import index_limits
+from graphopt.inference.control_flow.subgraphs import Reach
+from graphopt.inference.engine.kinds import Kind, classify
+from graphopt.inference.engine.solver import Inference
+from graphopt.inference.explain.blocking import Blocked, blocked_groups
+from graphopt.inference.explain.diagnosis import diagnose
+from graphopt.inference.pins.applying import Pins, apply_pins, find_variable
+from graphopt.inference.pins.declared_types import trust_declared
+from graphopt.inference.pins.starting import infer_model
 
 __all__ = [
     "Blocked",
@@ -25,7 +24,6 @@ __all__ = [
     "Reach",
     "annotate",
     "apply_pins",
-    "bake_pins",
     "blocked_groups",
     "classify",
     "constraints",

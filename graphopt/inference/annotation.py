@@ -13,10 +13,15 @@ from collections.abc import Sequence
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
-from graphopt.inference.claims import contradicts, declared_type, dim_contradicts, meaning_of
-from graphopt.inference.control import has_rule
-from graphopt.inference.engine import Inference
-from graphopt.inference.subgraphs import Reach
+from graphopt.inference.control_flow.dispatch import has_rule
+from graphopt.inference.control_flow.subgraphs import Reach
+from graphopt.inference.engine.solver import Inference
+from graphopt.inference.pins.declared_types import (
+    contradicts,
+    declared_type,
+    dim_contradicts,
+    meaning_of,
+)
 from graphopt.io import Annotations
 from graphopt.ir import (
     Graph,

@@ -8,9 +8,9 @@ from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
-from graphopt.inference.demands import demanded
-from graphopt.inference.engine import Inference
-from graphopt.inference.subgraphs import Reach
+from graphopt.inference.constraints.demands import demanded
+from graphopt.inference.control_flow.subgraphs import Reach
+from graphopt.inference.engine.solver import Inference
 from graphopt.ir import (
     ABSENT,
     DType,

@@ -13,7 +13,7 @@ import numpy as np
 from graphopt.findings import FileError
 from graphopt.ir import Array, Graph, Node, Type, Value, tensors_in, type_from_proto
 from graphopt.ops import Cause, Fact, Need
-from graphopt.ops.evaluation import MAX_CAUSES, MAX_INFERRED_RANK
+from graphopt.ops.core.evaluation import MAX_CAUSES, MAX_INFERRED_RANK
 from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
 
 # Exporters write these for "some size", on dims that have nothing to do with each other.

@@ -1,46 +1,11 @@
 """All that is known of each operator. Importing a family's module enters it in the table."""
 
-from graphopt.ops import (  # noqa: F401
-    activations,
-    attention,
-    casting,
-    classical,
-    collectives,
-    containers,
-    contributed,
-    convolution,
-    dataflow,
-    einsum,
-    elementwise,
-    fused_attention,
-    indexing,
-    layout,
-    losses,
-    normalization,
-    pooling,
-    products,
-    quantization,
-    randomness,
-    recurrent,
-    reductions,
-    regions,
-    reshaping,
-    resizing,
-    selection,
-    sharded,
-    size_arithmetic,
-    slicing,
-    sources,
-    spectral,
-    text,
-    training,
-    writers,
-)
-from graphopt.ops.costs import multiply_adds
-from graphopt.ops.effects import effect_of, is_pure, is_removable, protect_state
-from graphopt.ops.evaluation import infer_node, run_kernel
-from graphopt.ops.fact import Cause, Fact, Need
-from graphopt.ops.families import (
+from graphopt.ops import distributed, microsoft, standard  # noqa: F401
+from graphopt.ops.core.costs import multiply_adds
+from graphopt.ops.core.effects import effect_of, is_pure, is_removable, protect_state
+from graphopt.ops.core.evaluation import infer_node, run_kernel
+from graphopt.ops.core.fact import Cause, Fact, Need
+from graphopt.ops.core.families import (
     Binary,
     Commutative,
     Elementwise,
@@ -49,13 +14,15 @@ from graphopt.ops.families import (
     Reshaping,
     Unary,
 )
-from graphopt.ops.rules import Dims, Ints
-from graphopt.ops.site import ContradictionError, Site
-from graphopt.ops.table import (
+from graphopt.ops.core.rules import Dims, Ints
+from graphopt.ops.core.site import ContradictionError, Site
+from graphopt.ops.core.table import (
     OPERATORS,
     Effect,
     Operator,
     cost_rule,
+    declare,
+    has_trait,
     is_a,
     kernel,
     like,
@@ -64,6 +31,7 @@ from graphopt.ops.table import (
     shape_rule,
     symbolic_kernel,
 )
+from graphopt.ops.core.traits import Trait
 
 __all__ = [
     "OPERATORS",
@@ -82,9 +50,12 @@ __all__ = [
     "Reduction",
     "Reshaping",
     "Site",
+    "Trait",
     "Unary",
     "cost_rule",
+    "declare",
     "effect_of",
+    "has_trait",
     "infer_node",
     "is_a",
     "is_pure",

@@ -1,48 +1,28 @@
 """The machinery that registers, schedules and runs passes. The passes are in `passes`."""
 
-from graphopt.pipeline.driver import editable_graphs
 from graphopt.pipeline.instruments import CheckEach, Instrument, PrintAfter, Timer
-from graphopt.pipeline.journal import Change, Journal
 from graphopt.pipeline.manager import run_pipeline
-from graphopt.pipeline.queries import same_dims
-from graphopt.pipeline.registry import (
-    ANALYSES,
-    PASSES,
-    Pass,
-    Replacement,
-    RulePass,
-    Stage,
-    analysis,
-    graph_pass,
-    provider_of,
-    rewrite,
-)
-from graphopt.pipeline.rewriter import Rewriter
-from graphopt.pipeline.scheduling import Step, schedule
-from graphopt.pipeline.unit import Unit
+from graphopt.pipeline.order import Stage
+from graphopt.pipeline.registry import PASSES, Pass, RulePass, graph_pass, provider_of, rewrite
+from graphopt.pipeline.scheduling import Step, in_order, schedule
+from graphopt.pipeline.unit import SOURCE_NAMES, Unit
 
 __all__ = [
-    "ANALYSES",
     "PASSES",
-    "Change",
+    "SOURCE_NAMES",
     "CheckEach",
     "Instrument",
-    "Journal",
     "Pass",
     "PrintAfter",
-    "Replacement",
-    "Rewriter",
     "RulePass",
     "Stage",
     "Step",
     "Timer",
     "Unit",
-    "analysis",
-    "editable_graphs",
     "graph_pass",
+    "in_order",
     "provider_of",
     "rewrite",
     "run_pipeline",
-    "same_dims",
     "schedule",
 ]

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from graphopt.findings import InternalError, UsageError
 from graphopt.inference import Inference
 from graphopt.ir import format_graph, violations
 from graphopt.pipeline.registry import PASSES
 from graphopt.pipeline.scheduling import Step
-
-if TYPE_CHECKING:
-    from graphopt.pipeline.unit import Unit
+from graphopt.pipeline.unit import Unit
 
 
 class Instrument:
@@ -83,7 +80,7 @@ class CheckEach(Instrument):
     """Stops at the first step that breaks the IR's invariants or makes a node fail."""
 
     def before_pipeline(self, unit: Unit) -> None:
-        unit.strict = True
+        unit.edit.strict = True
 
     def after_step(self, step: Step, unit: Unit, changed: bool) -> None:
         if changed and (problem := next(violations(unit.model.graph), None) or _failure(unit)):

@@ -7,27 +7,38 @@ from typing import TypeAlias
 
 from graphopt.findings import UsageError
 from graphopt.ops import OPERATORS
+from graphopt.pipeline.order import STAGES
 from graphopt.pipeline.registry import PASSES, Pass, provider_of
 
 Step: TypeAlias = tuple[Pass, ...]
 """One pass, or rule passes that share a walk over the graph."""
 
 
-def schedule(only: Sequence[str] | None = None, skip: Sequence[str] = ()) -> list[Step]:
-    """The passes named in `only`, in that order, or else the default ones; and what they need."""
-    for name in (*(only or ()), *skip):
+def schedule(
+    only: Sequence[str] | None = None, skip: Sequence[str] = (), enable: Sequence[str] = ()
+) -> list[Step]:
+    """The passes in `only`, in that order, or else the default ones; and what they need.
+
+    `enable` adds passes, and `skip` leaves out passes or single rules.
+    """
+    rules = {rule.name for entry in PASSES.values() for rule in entry.rules}
+    for name in (*(only or ()), *enable):
         if name not in PASSES:
             raise UsageError.unknown("pass", name, PASSES)
+    for name in skip:
+        if name not in PASSES and name not in rules:
+            raise UsageError.unknown("pass or rule", name, [*PASSES, *sorted(rules)])
     if only is None:
-        chosen = sorted((entry for entry in PASSES.values() if entry.default), key=_default_order)
+        chosen = [entry for entry in in_order() if entry.default or entry.name in enable]
     else:
-        chosen = [PASSES[name] for name in only]
+        chosen = [PASSES[name] for name in (*only, *enable)]
     ordered: dict[str, Pass] = {}
     for entry in chosen:
         if entry.name not in skip:
             _add(entry, ordered, skip, ())
     steps: list[Step] = []
     for entry in ordered.values():
+        entry = entry._replace(rules=[rule for rule in entry.rules if rule.name not in skip])
         last = steps[-1][-1] if steps else None
         if last and _share_a_walk(last, entry):
             steps[-1] += (entry,)
@@ -36,8 +47,14 @@ def schedule(only: Sequence[str] | None = None, skip: Sequence[str] = ()) -> lis
     return steps
 
 
-def _default_order(entry: Pass) -> tuple[int, bool]:
-    return entry.stage, entry.run is not None
+def in_order() -> list[Pass]:
+    """All passes. Within a stage, rule passes come first, so that they share a walk."""
+    places = {name: place for place, name in enumerate(STAGES)}
+
+    def place(entry: Pass) -> tuple[int, bool, int]:
+        return entry.stage, entry.run is not None, places.get(entry.name, len(places))
+
+    return sorted(PASSES.values(), key=place)
 
 
 def _share_a_walk(first: Pass, second: Pass) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from graphopt.ir import Node, Value
-from graphopt.ops.communication import Collective
+from graphopt.ops.core.communication import Collective
 from graphopt.replica import partition
 from graphopt.replica.equality import EQUAL, Equality, arises, meet_all
 from graphopt.replica.pairing import collective_of

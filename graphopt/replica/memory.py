@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import operator_of
-from graphopt.ops.aliasing import AliasGraph, written_by
+from graphopt.ops.core.aliasing import AliasGraph, written_by
 from graphopt.replica.equality import EQUAL, Equality, arises, meet, meet_all
 from graphopt.replica.partition import SINGLETONS
 from graphopt.replica.program import Program

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from graphopt.findings import Code, Finding
 from graphopt.ir import ABSENT, Graph, Node, TensorKey, Value, operation_key
 from graphopt.ops import ContradictionError, operator_of
-from graphopt.ops.communication import Collective
+from graphopt.ops.core.communication import Collective
 from graphopt.replica.partition import ONE_BLOCK, Partition, by_key
 
 

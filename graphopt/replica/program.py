@@ -10,7 +10,7 @@ from graphopt.inference import Inference
 from graphopt.io import read_graph
 from graphopt.ir import Graph, Model, Node, Value, instantiate
 from graphopt.ops import Fact
-from graphopt.ops.communication import MAX_REPLICAS, Collective
+from graphopt.ops.core.communication import MAX_REPLICAS, Collective
 from graphopt.replica.pairing import MismatchError, Pairing, collective_of
 from graphopt.symbolic import symbol
 

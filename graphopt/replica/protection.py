@@ -8,8 +8,8 @@ from graphopt.findings import ModelError
 from graphopt.inference import Inference
 from graphopt.ir import Graph, Model, Node, TensorKey, Value
 from graphopt.ops import Fact
-from graphopt.ops.effects import pin, protect
-from graphopt.ops.fact import MAX_TRACKED_ELEMENTS
+from graphopt.ops.core.effects import pin, protect
+from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
 from graphopt.replica.options import Declarations, ReplicaOptions
 from graphopt.replica.pairing import MismatchError, Pairing
 from graphopt.replica.partition import ONE_BLOCK

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from graphopt.inference import Inference, Reach
 from graphopt.ir import Node, Value
 from graphopt.ops import OPERATORS, Effect
-from graphopt.ops.effects import own_effect, with_callees
-from graphopt.ops.signatures import schema_of
-from graphopt.ops.table import OLDEST_OPSET
+from graphopt.ops.core.effects import own_effect, with_callees
+from graphopt.ops.core.signatures import schema_of
+from graphopt.ops.core.table import OLDEST_OPSET
 
 _LISTED = 3
 _UNCERTAIN = Effect.RANDOM | Effect.UNKNOWN

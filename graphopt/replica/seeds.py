@@ -5,8 +5,8 @@ from __future__ import annotations
 from graphopt.findings import UsageError
 from graphopt.ir import Node, TensorType, Value, map_tensors
 from graphopt.ops import ContradictionError
-from graphopt.ops.collectives import in_comm_group
-from graphopt.ops.communication import Collective
+from graphopt.ops.core.communication import Collective
+from graphopt.ops.distributed.collectives import in_comm_group
 from graphopt.replica.equality import EQUAL, Equality, arises, meet
 from graphopt.replica.options import Declarations
 from graphopt.replica.partition import ONE_BLOCK, SINGLETONS, by_key

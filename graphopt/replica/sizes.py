@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from graphopt.ir import SequenceType, TensorKey, Value
-from graphopt.ops.containers import length_of
+from graphopt.ops.standard.containers import length_of
 from graphopt.replica.equality import EQUAL, Equality, arises, coarser, meet, meet_all
 from graphopt.replica.memory import Memory
 from graphopt.replica.partition import SINGLETONS, by_key

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphopt.findings import FileError
 from graphopt.ir import ABSENT, Graph, Node, Value
 from graphopt.ops import OPERATORS, Effect
-from graphopt.ops.training import GRADIENT
+from graphopt.ops.microsoft.training import GRADIENT
 from graphopt.replica import control
 from graphopt.replica.equality import EQUAL, Equality, arises, meet, meet_all
 from graphopt.replica.exchanges import Exchange

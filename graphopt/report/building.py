@@ -11,14 +11,16 @@ from graphopt.io import stored_size
 from graphopt.ir import Graph, Shape, TensorType, Type, Value
 from graphopt.ops import Need
 from graphopt.report import model as data
+from graphopt.report.declined import declined_of
 from graphopt.report.model import Report
 from graphopt.report.wording import shape_text
 from graphopt.symbolic import Dim
 
 if TYPE_CHECKING:
-    from graphopt.inference.blocking import Blocked
-    from graphopt.pipeline import Journal, Step, Timer
+    from graphopt.inference.explain.blocking import Blocked
+    from graphopt.pipeline import Step, Timer
     from graphopt.replica import Replicas
+    from graphopt.rewrite import Journal
     from graphopt.verify.verdict import Verdict
 
 
@@ -117,7 +119,7 @@ def costs_of(inference: Inference) -> data.Costs:
 
 
 def sweep_of(inference: Inference, axes: Mapping[str, Sequence[int]]) -> list[data.SweepRow]:
-    from graphopt.inference.what_if import sweep
+    from graphopt.inference.pins.what_if import sweep
 
     return [
         data.SweepRow(
@@ -157,7 +159,8 @@ def optimization_of(
         )
         for name, fired in rules.items()
     ]
-    return data.Optimization(before, passes, {} if timer is None else timer.analyses)
+    seconds = {} if timer is None else timer.analyses
+    return data.Optimization(before, passes, seconds, tuple(declined_of(journal)))
 
 
 class _Variables:

@@ -112,12 +112,30 @@ class PassResult(NamedTuple):
     seconds: float | None
 
 
+class Declined(NamedTuple):
+    """Nodes that a rule left for one reason. `cure` has the options that would let it."""
+
+    rule: str
+    operator: str
+    reason: str
+    cure: str | None
+    nodes: list[str]
+
+
+class Trade(NamedTuple):
+    """Something that the user gave up by name, such as an assumption or a lower precision."""
+
+    option: str
+    effect: str
+
+
 class Optimization(NamedTuple):
     """What the passes did. The rest of the report describes the optimized model."""
 
     before: Summary
     passes: list[PassResult]
     analysis_seconds: dict[str, float]
+    declined: tuple[Declined, ...] = ()
 
 
 class ReplicaSummary(NamedTuple):
@@ -203,6 +221,7 @@ class Report:
     costs: Costs | None = None
     sweep: list[SweepRow] | None = None
     optimization: Optimization | None = None
+    trades: list[Trade] = field(default_factory=list)
     replicas: ReplicaSummary | None = None
     verification: Verification | None = None
     explanation: Explanation | None = None

@@ -64,7 +64,8 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
         return [report.explanation, *([failed] if report.exit_code else [])]
     blocks = [*problems(report, everything), *_interface(report, everything)]
     blocks += _facts(report, everything)
-    blocks += _optimization(report, everything or verbose)
+    blocks += (*_optimization(report, everything or verbose), *trades(report))
+    blocks += declined(report, everything) if everything or verbose else ()
     blocks += (*replicas(report), *verification(report, everything), *sweep(report))
     blocks += differences(report, everything)
     if everything and report.variables:
@@ -280,6 +281,22 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
         yield from (Heading("Passes"), Table(header, table, (1, 2, 3)))
 
 
+def trades(report: Report) -> Iterator[Block]:
+    if report.trades:
+        yield from (Heading("Asked for"), Table(None, report.trades))
+
+
+def declined(report: Report, everything: bool) -> Iterator[Block]:
+    groups = report.optimization.declined if report.optimization else ()
+    shown, rest = _cut(list(groups), _SHOWN_DIFFERENCES, everything, "more reason")
+    rows = [
+        (g.rule, f"{g.operator} {wording.listed(g.nodes, 1)}", g.reason, g.cure or "")
+        for g in shown
+    ]
+    yield from (Heading("Left alone"), Table(None, rows)) if rows else ()
+    yield from rest
+
+
 def replicas(report: Report) -> Iterator[Block]:
     if (found := report.replicas) is not None:
         yield Heading("Replicas")
@@ -316,7 +333,7 @@ def _registry(report: Report, with_rules: bool) -> Iterator[Block]:
         facts = [f"{what} {', '.join(names)}" for what, names in declared.items() if names]
         facts += [counted(len(entry.rules), "rule")] if entry.rules else []
         facts += [] if entry.changes_structure else ["leaves the structure alone"]
-        facts += [] if entry.default else ["runs only if named in --passes"]
+        facts += [] if entry.default else ["runs only with --enable or --passes"]
         rules = [f"{name}: {text}" for name, text in entry.rules.items()] if with_rules else []
         yield Entry(
             f"{entry.name}:", "note", entry.summary, ["; ".join(facts)] * bool(facts) + rules

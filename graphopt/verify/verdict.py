@@ -14,7 +14,7 @@ from graphopt.findings import Code, Finding
 from graphopt.inference import Pins, infer_model
 from graphopt.io import Annotations
 from graphopt.ir import Model
-from graphopt.pipeline import Change
+from graphopt.rewrite import Change
 from graphopt.verify.inputs import read_arrays
 from graphopt.verify.interfaces import interface_difference, narrowed
 from graphopt.verify.judging import Judge, Judgement, Outcome, Reference, lasting_differences

@@ -1,32 +1,23 @@
 """What the program does to start and end quickly must not show."""
 
 import json
-import subprocess
-import sys
 
 import onnx
 import pytest
 
-from cli.deferring import DEFERRED
 from tests.commands import in_subprocess, saved
 
 RELU = "(float[N] x) => (float[N] y) { y = Relu(x) }"
 
 
-def test_a_deferred_module_runs_only_once_it_is_used():
-    script = """
-from graphopt_cli.deferring import defer_imports
-defer_imports()
-import onnx, socket, sys
-import google.protobuf.text_format
-print("merge_models" in vars(onnx.compose), "tarfile" in sys.modules)
-from onnx.compose import merge_models
-print(merge_models.__module__, "tarfile" in sys.modules, hasattr(socket, "nothing"))
-print(google.protobuf.text_format.MessageToString(onnx.NodeProto(name="n")), end="")
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "onnx.compose" in DEFERRED
-    assert done.stdout == 'False False\nonnx.compose False False\nname: "n"\n', done.stderr
+def test_a_plugin_has_the_whole_standard_library_and_numpy(tmp_path):
+    (tmp_path / "ordinary.py").write_text(
+        "import subprocess, sys, numpy\n"
+        "assert subprocess.run([sys.executable, '-c', 'exit(3)']).returncode == 3\n"
+        "assert 'new array' in numpy.empty.__doc__\n"
+    )
+    source = saved(tmp_path / "m.onnx", RELU)
+    assert in_subprocess("infer", source, "--plugin", "ordinary.py", cwd=tmp_path).code == 0
 
 
 @pytest.mark.parametrize("suffix", ["json", "textproto", "onnxtxt"])

@@ -3,7 +3,7 @@ import pytest
 from graphopt.findings import FileError, UsageError
 from graphopt.inference import diagnose
 from graphopt.ops import OPERATORS, is_pure
-from graphopt.ops.declared import declared_operators
+from graphopt.ops.declared.operators import declared_operators
 from tests.support import Inferred
 
 MODEL = """(float[B,S,8] x, int32[8,6] w) => (float[] y) {

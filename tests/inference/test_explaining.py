@@ -1,7 +1,7 @@
 import pytest
 
 from graphopt.findings import UsageError
-from graphopt.inference.explaining import explain
+from graphopt.inference.explain.trees import explain
 from tests.inference.models import bad_input, sample
 from tests.support import Inferred
 

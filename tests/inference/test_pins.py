@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from graphopt.findings import UsageError
-from graphopt.inference import Pins, apply_pins, bake_pins, find_variable
-from graphopt.inference.what_if import WhatIf, sweep
+from graphopt.inference import Pins, apply_pins, find_variable
+from graphopt.inference.pins.what_if import WhatIf, sweep
 from graphopt.io import read_model, to_proto
+from graphopt.prepare.pinning import bake_pins
 from tests.inference.models import MASKED, sample
 from tests.support import Inferred, open_session, parse
 

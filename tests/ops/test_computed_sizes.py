@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphopt.ops.elements import Real
+from graphopt.ops.core.symbolic_values import Real
 from graphopt.symbolic import evaluate
 from tests.ops.single_nodes import Dice
 from tests.support import Inferred, check_fact, open_session, parse

@@ -1,7 +1,8 @@
 """Cases in which a rule fires, and next to them those in which it must not.
 
 The cases are in `guards/`, in the notation of `notation.py`. `[name]` or `[name 23]` opens those of
-a rule or a pass, at opset 18 or the one given. Only that pass runs, so no other gets in its way.
+a rule or a pass, at opset 18 or the one given. `[name 23 finite]` makes that assumption.
+Only that pass runs, so no other gets in its way.
 
     + nodes         it fires, and ONNX Runtime gives the same results
     - nodes         it doesn't fire
@@ -28,6 +29,7 @@ from graphopt.io import read_model, to_proto
 from graphopt.ir import settle_names
 from graphopt.pipeline import CheckEach, Unit, run_pipeline, schedule
 from graphopt.pipeline.registry import PASSES
+from graphopt.rewrite import Assumption
 from tests.passes.notation import CONSTANT, DECLARATION, model
 
 PASS_OF = {rule.name: entry.name for entry in PASSES.values() for rule in entry.rules}
@@ -40,13 +42,15 @@ class Case(NamedTuple):
     sign: str
     opset: int
     body: str
+    assumed: Assumption
 
 
 def read_cases(path):
     lines = re.finditer(r"^[-+*\[].*(\n .*)*", path.read_text(), re.MULTILINE)
     for line in lines:
         text = " ".join(line[0].split())
-        if heading := re.fullmatch(r"\[([-\w]+) ?(\d*)\]", text):
+        if heading := re.fullmatch(r"\[([-\w]+) ?(\d*) ?([-a-z,]*)\]", text):
+            assumed = Assumption.named(filter(None, heading[3].split(",")))
             name, default = heading[1], heading[2] or 18
             continue
         sign, opset, body = re.fullmatch(r"(.) (?:(\d+): ?)?(.*)", text).groups()
@@ -55,7 +59,7 @@ def read_cases(path):
         else:
             body = edited(spelled, body)
         number = line.string.count("\n", 0, line.start()) + 1
-        yield Case(f"{path.stem}:{number}", name, sign, int(opset or spelled_opset), body)
+        yield Case(f"{path.stem}:{number}", name, sign, int(opset or spelled_opset), body, assumed)
 
 
 def edited(body, edits):
@@ -130,12 +134,12 @@ def move_into_branch(graph, name):
     graph.input.append(helper.make_tensor_value_info("taken", TensorProto.BOOL, []))
 
 
-def attempt(name, proto, pinned=None):
+def attempt(name, proto, pinned=None, assumed=Assumption.NONE):
     """Whether the rule or pass fired, and the model if anything changed it."""
-    unit = Unit(read_model(proto), instruments=[CheckEach()])
+    unit = Unit(read_model(proto), assumed=assumed)
     for node in unit.model.graph.walk():
         node.pinned |= any(value.name == pinned for value in node.outputs)
-    run_pipeline([unit], schedule([PASS_OF.get(name, name)]))
+    run_pipeline([unit], schedule([PASS_OF.get(name, name)]), [CheckEach()])
     changes = unit.journal.changes
     settle_names(unit.model)
     fired = any(name in (change.rule, change.pass_name) for change in changes)

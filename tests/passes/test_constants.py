@@ -4,9 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
+import graphopt
 from graphopt.io import read_model, write_model
 from graphopt.ir import settle_names, views
-from graphopt.passes import constants
+from graphopt.passes.cleanup import constants
+from graphopt.passes.cleanup.constants import Growth
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from tests.passes.weighted import weighted
 from tests.rewriting import assert_becomes, assert_unchanged, operators, optimized
@@ -59,15 +61,20 @@ def test_a_large_intermediate_is_no_obstacle():
 
 def test_what_is_free_is_folded_before_what_would_grow():
     body = "t = Transpose(w) k = Tile(t, repeats)"
-    assert_becomes(applied(body, w=(40, 40), repeats=[4, 4]), "Tile Add", passes=FOLD)
+    assert_becomes(
+        applied(body, w=(40, 40), repeats=[4, 4]), "Tile Add", passes=FOLD, options=[Growth(0)]
+    )
 
 
-@pytest.mark.parametrize(("count", "folded"), [(2, True), (12, False)])
-def test_small_growth_adds_up(count, folded):
-    fills = " ".join(f"c{i} = ConstantOfShape<value=float[1]{{{i}}}>(dims)" for i in range(count))
-    terms = ", ".join(f"c{i}" for i in range(count))
-    model = weighted(f"(float[1] x) => (float[99] y) {{ {fills} y = Sum(x, {terms}) }}", dims=[99])
-    assert_becomes(model, "ConstantOfShape " * count * (not folded) + "Sum", passes=FOLD)
+def test_the_cheapest_constants_are_folded_first_and_the_rest_is_named():
+    fills = "big = ConstantOfShape(many) small = ConstantOfShape<value=float[1]{2}>(few)"
+    text = f"(float[1] x) => (float[?] y) {{ {fills} y = Concat<axis=0>(x, big, small) }}"
+    model = weighted(text, many=[5000], few=[400])
+    result = graphopt.optimize(model, max_growth="20kB")
+    assert [node.output[0] for node in result.to_proto().graph.node] == ["big", "y"]
+    (note,) = result.report.findings
+    assert (note.code, note.hint) == ("constants-kept", "to fold all, pass --max-growth 22kB")
+    assert operators(graphopt.optimize(model, max_growth="22kB").to_proto().graph) == ["Concat"]
 
 
 def test_a_tied_weight_is_not_copied_however_small():

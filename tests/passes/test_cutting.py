@@ -5,8 +5,8 @@ import pytest
 from graphopt.findings import UsageError
 from graphopt.io import read_model, to_proto
 from graphopt.ir import settle_names, violations
-from graphopt.passes.cutting import cut
-from graphopt.passes.freezing import freeze_initializers, suggest_freezing
+from graphopt.prepare.cutting import cut
+from graphopt.prepare.freezing import freeze_initializers, suggest_freezing
 from tests.rewriting import operators, optimized
 from tests.support import open_session, parse
 

@@ -1,8 +1,6 @@
 import pytest
 
-from graphopt.io import read_model
-from graphopt.passes.upgrade_hints import suggest_upgrade
-from graphopt.pipeline import Unit, run_pipeline, schedule
+import graphopt
 from tests.rewriting import assert_becomes, assert_never_fires
 from tests.support import parse
 
@@ -89,9 +87,8 @@ def test_no_operator_is_added_that_the_runtime_lacks():
 
 
 def suggestion(body, opset):
-    unit = Unit(read_model(parse(model(body).replace("[N]", "[4]"), opset)))
-    run_pipeline([unit], schedule())
-    return suggest_upgrade(unit)
+    report = graphopt.optimize(parse(model(body).replace("[N]", "[4]"), opset)).report
+    return next((f for f in report.findings if f.code == "upgrade-would-fuse"), None)
 
 
 def test_the_note_counts_what_a_higher_opset_would_fuse():

@@ -46,7 +46,7 @@ def core(q, k, v, body=CORE, more=""):
 
 def fused(text, operator="Attention"):
     original = parse(text, 23)
-    result, _ = optimized(original)
+    result, _ = optimized(original, assume=["finite"])
     found = operators(result.graph)
     assert operator in found
     assert "Softmax" not in found

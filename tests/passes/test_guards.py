@@ -21,7 +21,7 @@ CASES = [case for path in FILES for case in read_cases(path)]
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.place)
 def test_case(case):
     original = model(unmarked(case.body), case.opset)
-    fired, result = attempt(case.name, original)
+    fired, result = attempt(case.name, original, assumed=case.assumed)
     assert fired == (case.sign == "+")
     if case.sign != "*" and result is not None:
         assert_same_results(original, result, *tolerances(case))
@@ -29,7 +29,9 @@ def test_case(case):
         runs(original, count=3)
     for found in MARKED.finditer(case.body):
         for mark in found[4]:
-            assert not attempt(case.name, *variant(case, found, mark))[0], found[1] + mark
+            assert not attempt(case.name, *variant(case, found, mark), case.assumed)[0], (
+                found[1] + mark
+            )
 
 
 def test_each_rule_has_a_case_in_which_it_fires():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from graphopt.rewrite import Assumption
 from tests.passes.cases import attempt
 from tests.passes.notation import model
 
@@ -20,40 +21,44 @@ LONG_SUM = "s = Shape(v) a = Add(s, s) b = Add(a, s) c = Add(b, s) y = Add(c, [1
 @pytest.mark.parametrize(
     ("limit", "name", "body"),
     [
-        ("passes.computing.MAX_ELEMENTS", "fold-constants", NEGATED),
-        ("passes.computing.MAX_PRODUCTS", "fold-constants", "y = MatMul(@90x100, @100x90)"),
-        ("passes.constants._MIN_ALLOWANCE", "fold-constants", "y = Expand(#1.5, [100])"),
-        ("passes.affine._MAX_VECTOR", "fold-into-layer", SCALED),
-        ("passes.affine._MAX_VECTOR", "fold-into-layer", "h = Gemm(m, @6x2) y = Add(h, @2)"),
-        ("passes.affine.MAX_STEPS", "fold-into-layer", SCALED),
-        ("passes.progressions._LARGEST_CONSTANT", "skip-counting-gather", COUNTING),
+        ("rewrite.building.folding.MAX_ELEMENTS", "fold-constants", NEGATED),
+        ("rewrite.building.folding.MAX_PRODUCTS", "fold-constants", "y = MatMul(@90x100, @100x90)"),
+        ("passes.cleanup.constants._DEFAULT_GROWTH", "fold-constants", "y = Expand(#1.5, [100])"),
+        ("rewrite.matching.affine._MAX_VECTOR", "fold-into-layer", SCALED),
         (
-            "passes.progressions._LARGEST_CONSTANT",
+            "rewrite.matching.affine._MAX_VECTOR",
+            "fold-into-layer",
+            "h = Gemm(m, @6x2) y = Add(h, @2)",
+        ),
+        ("rewrite.matching.affine.MAX_STEPS", "fold-into-layer", SCALED),
+        ("rewrite.matching.progressions._LARGEST_CONSTANT", "skip-counting-gather", COUNTING),
+        (
+            "rewrite.matching.progressions._LARGEST_CONSTANT",
             "skip-counting-gather-nd",
             "g = GatherND(fixed, int64[2, 1]{0, 1}) y = Neg(g)",
         ),
-        ("passes.attention_masks._LARGEST_CONSTANT", "fuse-attention", GUARDED),
-        ("passes.attention_masks._MOST_NODES", "fuse-attention", GUARDED),
-        ("passes.rotary._LARGEST_TABLE", "fuse-rotation-of-whole", ROTATED),
-        ("passes.broadcasts._MOST_READERS", "compute-before-broadcasting", EXPANDED),
-        ("passes.broadcasts._MOST_OPERANDS", "compute-before-broadcasting", EXPANDED),
-        ("passes.rotary._LOOK_BACK", "fuse-rotation-of-whole", ROTATED),
-        ("passes.siblings._MAX_JOINED_BYTES", "join-sibling-products", SIBLINGS),
-        ("passes.sizes._MOST_COUNTED", "share-sizes", LONG_SUM),
+        ("rewrite.matching.attention_masks._LARGEST_CONSTANT", "fuse-attention", GUARDED),
+        ("rewrite.matching.attention_masks._MOST_NODES", "fuse-attention", GUARDED),
+        ("passes.fusion.rotary._LARGEST_TABLE", "fuse-rotation-of-whole", ROTATED),
+        ("passes.algebra.broadcasts._MOST_READERS", "compute-before-broadcasting", EXPANDED),
+        ("passes.algebra.broadcasts._MOST_OPERANDS", "compute-before-broadcasting", EXPANDED),
+        ("passes.fusion.rotary._LOOK_BACK", "fuse-rotation-of-whole", ROTATED),
+        ("passes.weights.joined_products._MAX_JOINED_BYTES", "join-sibling-products", SIBLINGS),
+        ("passes.shapes.sizes._MOST_COUNTED", "share-sizes", LONG_SUM),
         ("ir.views.SLAB_BYTES", "cancel-transposes", "a = SWAP(x) e = Mul(a, @8x1) y = SWAP(e)"),
     ],
 )
 def test_a_rewrite_stops_at_its_limit(limit, name, body, monkeypatch):
     original = model(body, 23)
-    assert attempt(name, original)[0]
+    assert attempt(name, original, assumed=Assumption.FINITE)[0]
     monkeypatch.setattr(f"graphopt.{limit}", 1 if "VECTOR" in limit else 0)
-    assert not attempt(name, original)[0]
+    assert not attempt(name, original, assumed=Assumption.FINITE)[0]
 
 
-@pytest.mark.parametrize("limit", ["passes.computing.MAX_STEPS", "ir.views.SLAB_BYTES"])
+@pytest.mark.parametrize("limit", ["rewrite.building.folding.MAX_STEPS", "ir.views.SLAB_BYTES"])
 def test_a_weight_that_can_neither_be_streamed_nor_held_stays(limit, monkeypatch):
     original = model("k = Transpose(@100x90) y = Add(k, t:float[100])")
-    monkeypatch.setattr("graphopt.passes.computing.MAX_ELEMENTS", 0)
+    monkeypatch.setattr("graphopt.rewrite.building.folding.MAX_ELEMENTS", 0)
     assert attempt("fold-constants", original)[0]
     monkeypatch.setattr(f"graphopt.{limit}", 0)
     assert not attempt("fold-constants", original)[0]

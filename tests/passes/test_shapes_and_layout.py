@@ -5,7 +5,7 @@
 import pytest
 
 from tests.passes.notation import model
-from tests.rewriting import assert_becomes, operators, optimized
+from tests.rewriting import assert_becomes, assert_unchanged, operators, optimized
 
 SIZES = "s = Shape(x) b = Gather(s, [0]) n = Gather(s, [1]) "
 
@@ -95,7 +95,6 @@ REWRITES = [
     ("a = SWAP(x) b = SWAP(x2) c = Concat<axis=1>(a, b) p = Pad(c, [0, 1, 0, 0, 0, 2]) e = Slice(p, [1], [9], [1]) f = Softmax(e) y = SWAP(f)", "Concat Pad Slice Softmax"),
     ("a = SWAP(x) b, c = Split<axis=1>(a, [4, 4]) d = Mul(b, c) y = Transpose(d)", "Split Mul Transpose"),
     ("a = Reshape(fixed, [48]) e = Exp(a) f = Mul(e, a) y = Reshape(f, [2, 6, 4])", "Exp Mul"),
-    (linear_layers(5), "Reshape Abs" + " Gemm Tanh" * 5 + " Shape Reshape Softmax"),
 ]  # fmt: skip
 
 UNCHANGED = [
@@ -153,3 +152,9 @@ def test_quantized_groups_keep_their_operator():
     body = """q = QuantizeLinear(fixed, #0.5) d = DequantizeLinear(q, #0.5)
         r = Reshape(d, [2, 6, 4]) y = QuantizeLinear(r, #0.25)"""
     assert "Reshape" in operators(optimized(model(body))[0].graph)
+
+
+def test_batches_are_flattened_only_on_request():
+    flat = "Reshape Abs" + " Gemm Tanh" * 5 + " Shape Reshape Softmax"
+    assert_becomes(model(linear_layers(5)), flat, enable=["flatten-batches"])
+    assert_unchanged(model(linear_layers(5)))

@@ -4,7 +4,7 @@ import pytest
 from graphopt.findings import ModelError, UsageError
 from graphopt.io import read_model, to_proto
 from graphopt.ir import settle_names, violations
-from graphopt.passes.upgrading import upgrade_opset
+from graphopt.prepare.opset.upgrading import upgrade_opset
 from tests.rewriting import assert_same_results, operators
 from tests.support import parse
 

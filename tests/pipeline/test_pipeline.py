@@ -1,22 +1,22 @@
 import pytest
 
+from graphopt.analyses import analysis
 from graphopt.findings import InternalError, UsageError
 from graphopt.inference import Inference
 from graphopt.io import read_model
 from graphopt.pipeline import (
     CheckEach,
     Instrument,
-    Journal,
     PrintAfter,
     RulePass,
     Timer,
     Unit,
-    analysis,
     graph_pass,
     rewrite,
     run_pipeline,
     schedule,
 )
+from graphopt.rewrite import Journal
 from tests.support import parse
 
 pytestmark = pytest.mark.usefixtures("registries")
@@ -24,9 +24,9 @@ pytestmark = pytest.mark.usefixtures("registries")
 CHAIN = "(float[N] x) => (float[N] y) { a = Sin(x)  b = Identity(a)  c = Identity(b)  y = Cos(c) }"
 
 
-def run(names, **settings):
-    unit = Unit(read_model(parse(CHAIN)), **settings)
-    run_pipeline([unit], schedule(names))
+def run(names, instruments=(), **settings):
+    unit = Unit(read_model(parse(CHAIN)), observers=instruments, **settings)
+    run_pipeline([unit], schedule(names), instruments)
     return unit
 
 

@@ -103,8 +103,8 @@ def optimized(*sources, passes=None, **options):
     """Each rank after the passes."""
     models, settings = [read_model(parse(source)) for source in sources], options_of(**options)
     protect_shards(models, settings)
-    units = [Unit(each, options=[settings], instruments=[CheckEach()]) for each in models]
-    run_pipeline(units, schedule(passes))
+    units = [Unit(each, options=[settings]) for each in models]
+    run_pipeline(units, schedule(passes), [CheckEach()])
     for each in models:
         settle_names(each)
     return [to_proto(each) for each in models]

@@ -3,7 +3,7 @@
 import pytest
 
 from graphopt.findings import UsageError
-from graphopt.ops.declared import declared_operators
+from graphopt.ops.declared.operators import declared_operators
 from tests.replica.support import ALTERNATE, PAIRS, Analyzed, D, E, model, operators, optimized
 
 

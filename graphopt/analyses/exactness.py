@@ -1,0 +1,79 @@
+"""Where a float must keep every bit: 82 / 2 / 41 is 1, and 82 * (1 / 82) just below it."""
+
+from __future__ import annotations
+
+import enum
+
+from graphopt.analyses.cache import AnalysisCache, analysis
+from graphopt.analyses.queries import Queries
+from graphopt.analyses.sensitivity import Sensitivity, read_inputs
+from graphopt.ir import Graph, Node, Value
+from graphopt.ops import Effect, Trait, has_trait, operator_of
+from graphopt.ops.core.effects import own_effect
+
+
+class Steps(Sensitivity):
+    """The floats that may reach a Floor, a comparison, a quantization or another step."""
+
+    def notices(self, node: Node, index: int) -> bool:
+        if node.function is not None or own_effect(node) is Effect.UNKNOWN:
+            return True
+        operator = operator_of(node)
+        if operator and operator.steps and (steps := operator.steps(node, index)) is not None:
+            return steps
+        if node.subgraphs or index not in read_inputs(node, node.output):
+            return False
+        if operator is None or has_trait(node, Trait.STEPS):
+            return True
+        # Whatever makes an index, a count or a label of a float is a step.
+        dtypes = (self.ask.dtype(value) for value in node.outputs if value.uses)
+        return any(dtype and not dtype.is_float for dtype in dtypes)
+
+
+@analysis(Steps, "steps")
+def _steps(unit: AnalysisCache, graph: Graph) -> Steps:
+    return Steps(Queries(unit))
+
+
+class _Origin(enum.IntFlag):
+    CONSTANT = 0
+    SIZES = enum.auto()
+    DATA = enum.auto()
+
+
+class Origins:
+    """Whether a value is computed from sizes alone, with no input's elements in it."""
+
+    def __init__(self) -> None:
+        self._known: dict[Value, _Origin] = {}
+
+    def is_from_sizes(self, value: Value) -> bool:
+        stack = [value]
+        while stack:
+            if (waits_for := self._settle(stack[-1])) is None:
+                stack.pop()
+            else:
+                stack.append(waits_for)
+        return self._known[value] is _Origin.SIZES
+
+    def _settle(self, value: Value) -> Value | None:
+        """Note the value's origin, or give an input whose origin must be known first."""
+        node = value.producer
+        if node is None or node.subgraphs:
+            self._known[value] = _Origin.DATA if node or value.is_input else _Origin.CONSTANT
+            return None
+        read = [node.inputs[index] for index in read_inputs(node, value)]
+        origin = _Origin.SIZES if node.inputs and not read else _Origin.CONSTANT
+        for source in read:
+            if source not in self._known:
+                return source
+            origin |= self._known[source]
+            if _Origin.DATA in origin:
+                break
+        self._known[value] = origin
+        return None
+
+
+@analysis(Origins, "origins")
+def _origins(unit: AnalysisCache, graph: Graph) -> Origins:
+    return Origins()

@@ -1,0 +1,153 @@
+"""infer() and optimize(): read, infer, rewrite, analyse, report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+from graphopt.api.extensions import extended
+from graphopt.api.result import Result
+from graphopt.findings import Exit, ModelError, VerificationError
+from graphopt.gates import Gates
+from graphopt.gates.checks import Gatekeeper
+from graphopt.inference import Pins, annotate, infer_model
+from graphopt.io import Source, encoded_size, read_model
+from graphopt.options.assumptions import Assumption
+from graphopt.options.values import byte_count, several
+from graphopt.report import building
+from graphopt.runtimes import Target
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from graphopt.api.what_if import WhatIf
+    from graphopt.pipeline import Instrument
+    from graphopt.replica import ReplicaOptions
+    from graphopt.verify import VerifyOptions
+
+Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_NONE: Mapping[str, Any] = MappingProxyType({})
+_NO_GATES = Gates()
+
+
+def infer(
+    source: Source,
+    *,
+    dims: Mapping[str, int] = _NONE,
+    shapes: Mapping[str, Sequence[int | None]] = _NONE,
+    values: Mapping[str, ArrayLike] = _NONE,
+    ops: Paths = (),
+    trust_declared: bool = False,
+    sweep: Mapping[str, Sequence[int]] = _NONE,
+    gates: Gates = _NO_GATES,
+) -> Result:
+    """Infer every shape. The result's model is the same graph, annotated.
+
+    `dims`, `shapes` and `values` pin any variable or symbol, as a what-if. Errors in the model
+    are findings in the report; a GraphoptError is raised for unreadable files and wrong usage.
+    """
+    gatekeeper = Gatekeeper(gates)
+    with extended(several(ops)):
+        model = read_model(source)
+        inference = infer_model(model, Pins(dims, shapes, values), trust_declared)
+        report = building.examination("infer", inference)
+        building.describe(report, inference)
+        report.costs = building.costs_of(inference)
+        report.sweep = building.sweep_of(inference, sweep) if sweep else None
+        if ops:
+            _ = report.variables  # While the declared operators are known.
+        gatekeeper.judge(report)
+        return Result(report, [(model, annotate(inference, name_inputs=True))])
+
+
+def optimize(
+    source: Source | Sequence[Source],
+    *,
+    dims: Mapping[str, int] = _NONE,
+    shapes: Mapping[str, Sequence[int | None]] = _NONE,
+    values: Mapping[str, ArrayLike] = _NONE,
+    ops: Paths = (),
+    trust_declared: bool = False,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    freeze_initializers: bool = False,
+    opset: int | None = None,
+    passes: Sequence[str] | None = None,
+    enable: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    assume: Sequence[str] = (),
+    max_growth: int | str | None = None,
+    verify: bool | VerifyOptions = False,
+    replicas: ReplicaOptions | None = None,
+    gates: Gates = _NO_GATES,
+    time_passes: bool = False,
+    instruments: Sequence[Instrument] = (),
+    progress: Callable[[str], object] = lambda text: None,
+) -> Result:
+    """Optimize a model, or the ranks of a sharded one. Only model inputs can be pinned.
+
+    If the model has errors or verification fails, the report says so and the result has no model.
+    """
+    # `infer` doesn't pay for importing the passes.
+    from graphopt.api.optimizer import Job, Recipe
+    from graphopt.passes.cleanup.constants import Growth
+    from graphopt.pipeline import schedule
+
+    gatekeeper = Gatekeeper(gates)
+    sources = list(source) if isinstance(source, list | tuple) else [cast(Source, source)]
+    recipe = Recipe(
+        pins=Pins(dims, shapes, values),
+        inputs=several(inputs),
+        outputs=several(outputs),
+        freeze_initializers=freeze_initializers,
+        trust_declared=trust_declared,
+        opset=opset,
+        replicas=_tidied(replicas),
+        assumed=Assumption.named(name for text in several(assume) for name in text.split(",")),
+        target=Target(forbidden=several(gates.forbid_ops)),
+        growth=Growth(None if max_growth is None else byte_count(max_growth)),
+    )
+    with extended(several(ops)):
+        steps = schedule(
+            None if passes is None else several(passes), several(skip), several(enable)
+        )
+        progress("reading")
+        job = Job(sources, recipe, steps, verify, time_passes, instruments, progress)
+        report = job.examine()
+        if any(finding.severity == "error" for finding in report.findings):
+            building.describe(report, job.inference)
+            gatekeeper.refuse(report)
+            return Result(report, refusal=ModelError("a model with errors can't be optimized"))
+        job.rewrite(report)
+        ranks = job.annotated()
+        if gates.max_size is not None and report.summary is not None:
+            largest = max(encoded_size(*rank) for rank in ranks)
+            report.summary = report.summary._replace(file_bytes=largest)
+        agrees = job.verify(report, ranks) if verify else True
+        if ops:
+            _ = report.variables  # While the declared operators are known.
+        gatekeeper.judge(report)
+    if not agrees:
+        report.exit_code = int(Exit.VERIFICATION)
+        return Result(report, refusal=VerificationError("the optimized model failed verification"))
+    return Result(report, ranks)
+
+
+def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) -> WhatIf:
+    """The model's shapes, kept up to date while dims, shapes and values are changed."""
+    from graphopt.api.what_if import WhatIf
+
+    with extended(several(ops)):
+        return WhatIf(infer_model(read_model(source), Pins(), trust_declared), several(ops))
+
+
+def _tidied(options: ReplicaOptions | None) -> ReplicaOptions | None:
+    return options and options._replace(
+        equal=several(options.equal),
+        differs=several(options.differs),
+        expect_equal=several(options.expect_equal),
+        state=tuple(dict(options.state).items()),
+    )

@@ -1,0 +1,208 @@
+"""The steps of `optimize`, for one model or for the ranks of a sharded one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import graphopt.passes  # noqa: F401
+from graphopt.findings import UsageError
+from graphopt.inference import Inference, Pins, annotate, trust_declared
+from graphopt.io import Annotations, Source, read_model, require_weights
+from graphopt.ir import Model, settle_names
+from graphopt.passes.cleanup.constants import Growth
+from graphopt.pipeline import Instrument, Step, Timer, Unit, run_pipeline
+from graphopt.prepare.freezing import freeze_initializers, suggest_freezing
+from graphopt.prepare.pinning import bake_pins
+from graphopt.replica import ReplicaOptions, Replicas, protect_shards
+from graphopt.report import building, declined
+from graphopt.report.model import Report, Trade
+from graphopt.rewrite import Assumption, Journal
+from graphopt.runtimes import Target
+from graphopt.runtimes.kernels import newest_opset_for
+from graphopt.verify import VerifyOptions
+
+
+class Recipe(NamedTuple):
+    """What is done to a model before any pass runs."""
+
+    pins: Pins
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    freeze_initializers: bool
+    trust_declared: bool
+    opset: int | None
+    replicas: ReplicaOptions | None
+    assumed: Assumption
+    target: Target
+    growth: Growth
+
+    def specialized(self, source: Source) -> Model:
+        """The model with its final interface: what the result has to agree with."""
+        model = read_model(source)
+        require_weights(model)
+        if _has_errors(model):
+            return model
+        pins = self.pins
+        if self.inputs or self.outputs:
+            from graphopt.prepare.cutting import cut
+
+            early, pins = _split_pins(model, pins)
+            bake_pins(model, early)
+            cut(model, self.inputs, self.outputs)
+        bake_pins(model, pins)
+        if self.freeze_initializers:
+            freeze_initializers(model)
+        return model
+
+    def units(
+        self, models: list[Model], instruments: Sequence[Instrument], journal: Journal
+    ) -> list[Unit]:
+        options = self.replicas or ReplicaOptions()
+        protect_shards(models, options)
+        # Only the first rank's changes are reported, since all get the same.
+        journals = [journal, *(Journal() for _ in models[1:])]
+        units = [
+            Unit(
+                model,
+                assumed=self.assumed,
+                target=self.target,
+                options=[options, self.growth],
+                observers=instruments,
+                journal=own,
+            )
+            for model, own in zip(models, journals, strict=True)
+        ]
+        for unit in units if self.trust_declared else ():
+            trust_declared(unit.analysis(Inference))
+        return units
+
+    def upgraded(self, units: list[Unit], instruments: Sequence[Instrument]) -> list[Unit]:
+        if self.opset is None:
+            return units
+        from graphopt.prepare.opset.upgrading import upgrade_opset
+
+        models = [unit.model for unit in units]
+        for model in models:
+            model.graph.listeners.clear()  # What was known of the old opset is of no more use.
+            upgrade_opset(model, self.opset)
+        return self.units(models, instruments, units[0].journal)
+
+
+class Job:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        recipe: Recipe,
+        steps: Sequence[Step],
+        verify: bool | VerifyOptions,
+        time_passes: bool,
+        instruments: Sequence[Instrument],
+        progress: Callable[[str], object],
+    ) -> None:
+        if not sources:
+            raise UsageError("there is no model to optimize")
+        if verify:
+            from graphopt.verify.verdict import prepare_verification
+
+            self.verify_options = VerifyOptions() if verify is True else verify
+            prepare_verification(self.verify_options)
+        self.sources = sources
+        self.recipe = recipe
+        self.steps = steps
+        self.progress = progress
+        self.timer = Timer() if time_passes else None
+        self.journal = Journal()
+        self.hooks = hooks = [
+            _Progress(progress),
+            *instruments,
+            *([self.timer] if self.timer else []),
+        ]
+        self.units = recipe.units([recipe.specialized(s) for s in sources], hooks, self.journal)
+
+    @property
+    def inference(self) -> Inference:
+        return self.units[0].analysis(Inference)
+
+    def examine(self) -> Report:
+        report = building.examination("run-passes", self.inference)
+        building.add_other_ranks(report, [unit.analysis(Inference) for unit in self.units[1:]])
+        return report
+
+    def rewrite(self, report: Report) -> None:
+        """Run the passes, and make the report describe their result."""
+        assert report.summary is not None
+        self.units = self.recipe.upgraded(self.units, self.hooks)
+        first = self.units[0]
+        run_pipeline(self.units, self.steps, self.hooks)
+        self.progress("reporting")
+        for unit in self.units:
+            settle_names(unit.model)
+        first.invalidate()
+        report.findings += first.findings
+        report.findings += filter(None, [suggest_freezing(first.model)])
+        report.findings += declined.findings_of(self.journal, newest_opset_for(first.model))
+        report.trades += [Trade(f"--assume {a.label}", a.meaning) for a in self.recipe.assumed]
+        building.describe(report, self.inference, first.analysis(Replicas))
+        report.optimization = building.optimization_of(
+            report.summary, self.steps, self.journal, self.timer
+        )
+        report.summary = building.summary_of(self.inference, None)
+        report.costs = building.costs_of(self.inference)
+
+    def annotated(self) -> list[tuple[Model, Annotations]]:
+        return [(u.model, annotate(u.analysis(Inference), name_inputs=False)) for u in self.units]
+
+    def verify(self, report: Report, ranks: Sequence[tuple[Model, Annotations]]) -> bool:
+        from graphopt.verify.verdict import History, verify
+
+        for rank, (model, types) in enumerate(ranks):
+            self.progress("verifying")
+            history = History(self.journal.changes, self._replay) if rank == 0 else None
+            original = self.recipe.specialized(self.sources[rank])
+            verdict = verify(
+                original, model, self.verify_options, annotations=types, history=history
+            )
+            building.add_verdict(report, verdict)
+            if verdict.outcome == "failed":
+                return False
+        return True
+
+    def _replay(self, changes: int) -> Model:
+        """The first rank as it was after that many changes."""
+        models = [self.recipe.specialized(source) for source in self.sources]
+        units = self.recipe.units(models, (), Journal(limit=changes))
+        run_pipeline(self.recipe.upgraded(units, ()), self.steps)
+        settle_names(models[0])
+        return models[0]
+
+
+class _Progress(Instrument):
+    def __init__(self, show: Callable[[str], object]) -> None:
+        self.show = show
+
+    def before_analysis(self, name: str, unit: Unit) -> None:
+        self.show(f"analysing {name}")
+
+    def before_step(self, step: Step, unit: Unit) -> None:
+        self.show(f"{', '.join(entry.name for entry in step)} ({unit.model.graph.size:,} nodes)")
+
+
+def _split_pins(model: Model, pins: Pins) -> tuple[Pins, Pins]:
+    """Those of the model's present inputs, and those that must wait for the inputs of a cut."""
+    inference = Inference(model)
+    inference.close()
+    inputs = {value.name for value in model.graph.inputs}
+
+    def part(early: bool) -> Pins:
+        return Pins(
+            {n: size for n, size in pins.dims.items() if bool(inference.symbols.find(n)) is early},
+            {n: shape for n, shape in pins.shapes.items() if (n in inputs) is early},
+            {n: value for n, value in pins.values.items() if (n in inputs) is early},
+        )
+
+    return part(True), part(False)
+
+
+def _has_errors(model: Model) -> bool:
+    return any(finding.severity == "error" for finding in model.findings)

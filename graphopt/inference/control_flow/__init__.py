@@ -1,0 +1,1 @@
+"""Facts on their way through If, loops and function calls."""

@@ -1,0 +1,1 @@
+"""The facts of all variables, kept in step with edits."""

@@ -1,0 +1,1 @@
+"""Why a shape is what it is, is unknown or failed."""

@@ -1,0 +1,1 @@
+"""What the user says of a model: sizes, shapes and values, and trust in its own types."""

@@ -1,0 +1,1 @@
+"""The table of operators, and what their rules share."""

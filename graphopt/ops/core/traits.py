@@ -1,0 +1,34 @@
+"""What rewrites and analyses may rely on in an operator, so that none keeps a list of its own."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Trait(enum.Flag):
+    NONE = 0
+
+    # Each element of the results is an element of input 0. The other inputs only say which.
+    MOVES = enum.auto()
+    # Its `axis` attribute counts the dims of input 0.
+    HAS_AXIS = enum.auto()
+    # It works on each line along that axis by itself, and keeps the rank.
+    ALONG_AXIS = enum.auto()
+    # Its result is a sum of products of inputs 0 and 1.
+    CONTRACTS = enum.auto()
+    # An elementwise operator whose input 0 must have the result's shape already.
+    BROADCASTS_ONE_WAY = enum.auto()
+    # An elementwise operator of any number of inputs. Before opset 8 it didn't broadcast.
+    VARIADIC = enum.auto()
+    # A reduction that gives back a lone element, and can be done a few axes at a time.
+    ASSOCIATIVE = enum.auto()
+
+    # Runtimes differ in how they round its float results, so its kernel here is only close.
+    APPROXIMATE = enum.auto()
+    # A change in the last place of a float input can change the result by a whole step.
+    # An operator whose result is no float steps anyway, and needn't say so.
+    STEPS = enum.auto()
+    # Its result is the same for 0.0 and -0.0, or is a sum whose order no specification fixes.
+    HIDES_ZERO_SIGN = enum.auto()
+    # Its result differs by more than a zero's sign between 0.0 and -0.0.
+    SHOWS_ZERO_SIGN = enum.auto()

@@ -1,0 +1,1 @@
+"""Operators that the user declares in a TOML file."""

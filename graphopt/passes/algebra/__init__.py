@@ -1,0 +1,11 @@
+"""Elementwise arithmetic and logic in fewer steps."""
+
+from graphopt.passes.algebra import (  # noqa: F401
+    arithmetic,
+    broadcasts,
+    casts,
+    clamps,
+    logic,
+    matrices,
+    neutral_elements,
+)

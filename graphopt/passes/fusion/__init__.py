@@ -1,0 +1,8 @@
+"""Patterns that an exporter spelled out, as the one operator that they are."""
+
+from graphopt.passes.fusion import (  # noqa: F401
+    activations,
+    attention,
+    normalizations,
+    rotary,
+)

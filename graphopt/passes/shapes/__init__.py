@@ -1,0 +1,10 @@
+"""Fewer nodes that reshape, cut, join and measure tensors."""
+
+from graphopt.passes.shapes import (  # noqa: F401
+    concats,
+    indexing,
+    padding,
+    reshapes,
+    sizes,
+    slices,
+)

@@ -1,0 +1,6 @@
+"""Work done once to the weights instead of to every result."""
+
+from graphopt.passes.weights import (  # noqa: F401
+    joined_products,
+    scaling,
+)

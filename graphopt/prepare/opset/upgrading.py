@@ -1,0 +1,124 @@
+"""Raising a model's opset, node by node, without touching its weights."""
+
+from __future__ import annotations
+
+from onnx import helper
+
+from graphopt.findings import Code, ModelError, UsageError
+from graphopt.inference import Inference
+from graphopt.ir import Function, Graph, Model, Node, Reference, Value
+from graphopt.ops import Fact
+from graphopt.ops.core.fact import NO_INPUT
+from graphopt.ops.core.signatures import find_schema
+from graphopt.ops.core.table import OLDEST_OPSET
+from graphopt.passes.cleanup.inlining import inline_functions
+from graphopt.pipeline import Unit
+from graphopt.prepare.opset.upgrades import ADAPTERS, Adapter, ConversionError, Draft
+from graphopt.runtimes.kernels import NO_KERNEL_FROM
+
+NEWEST_OPSET = 29
+"""Up to here, a new version of an operator that has no adapter only adds types or options."""
+
+# ONNX Runtime has these in the standard domain, also in opsets where ONNX doesn't.
+_RUNTIME_EXTRAS = (
+    "LayerNormalization",
+    "MeanVarianceNormalization",
+    "SimplifiedLayerNormalization",
+    "ThresholdedRelu",
+)
+
+
+def upgrade_opset(model: Model, version: int) -> None:
+    """Convert every standard node to this opset. After a `ModelError` the model is unusable."""
+    if not OLDEST_OPSET <= version <= NEWEST_OPSET:
+        raise UsageError(f"unknown opset {version}; choose from {OLDEST_OPSET} to {NEWEST_OPSET}")
+    if version < model.opset:
+        raise UsageError(f"the model has opset {model.opset}, which can't be lowered to {version}")
+    if version == model.opset:
+        return
+    if model.source.training_info:
+        message = f"the model's training graphs can't be converted to opset {version}"
+        raise ModelError(message, Code.UPGRADE_FAILED)
+    # What an adapter needs to know of a node in a function may differ from call to call.
+    if any(_depends_on_call(n, version) for f in model.functions for n in f.body.walk()):
+        _inline_functions(model)
+    facts = _facts_for_adapters(model, version)
+    problems = _convert_graph(model.graph, version, facts)
+    for function in model.functions:
+        if function.opsets.get("", version) < version:
+            problems |= _convert_graph(function.body, version, facts)
+            function.opsets[""] = version
+            _name_new_values(function)
+    if problems:
+        reasons = "; ".join(problems.values())
+        message = f"the model can't be converted to opset {version}: {reasons}"
+        raise ModelError(message, Code.UPGRADE_FAILED)
+    model.opsets[""] = version
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", max(version, 9))])
+    model.ir_version = max(model.ir_version, needed)
+
+
+def _adapters(node: Node, version: int) -> list[Adapter]:
+    steps = ADAPTERS.get(node.key, {})
+    return [steps[since] for since in sorted(steps) if node.opset < since <= version]
+
+
+def _depends_on_call(node: Node, version: int) -> bool:
+    adapters = _adapters(node, version)
+    referring = any(isinstance(value, Reference) for value in node.attributes.values())
+    return bool(adapters) and (referring or (node.key in ("Clip", "Pad") and node.opset < 11))
+
+
+def _inline_functions(model: Model) -> None:
+    listeners = list(model.graph.listeners)
+    inline_functions(Unit(model))
+    model.graph.listeners[:] = listeners
+
+
+def _facts_for_adapters(model: Model, version: int) -> dict[Value, Fact]:
+    nodes = [node for node in model.graph.walk() if _adapters(node, version)]
+    if not nodes:
+        return {}
+    inference = Inference(model, for_rewriting=True)
+    facts = {value: inference.fact(value) for node in nodes for value in node.inputs}
+    inference.close()
+    return facts
+
+
+def _convert_graph(root: Graph, version: int, facts: dict[Value, Fact]) -> dict[str, str]:
+    """Returns a reason for each operator that can't be converted."""
+    problems: dict[str, str] = {}
+    for node in [node for node in root.walk() if not node.domain]:
+        try:
+            if node.function is None:
+                _convert(node, version, [facts.get(value, NO_INPUT) for value in node.inputs])
+        except ConversionError as error:
+            problems.setdefault(node.op_type, f"{node.op_type} (node {node.label}) {error}")
+        node.opset = version
+    return problems
+
+
+def _convert(node: Node, version: int, facts: list[Fact]) -> None:
+    if find_schema(node.op_type, node.opset) is None:
+        if node.op_type not in _RUNTIME_EXTRAS:
+            raise ConversionError(f"is not an operator of opset {node.opset}")
+        return
+    oldest = find_schema(node.op_type, OLDEST_OPSET)
+    if oldest is not None and oldest.since_version > node.opset:
+        raise ConversionError(f"has a form from before opset {OLDEST_OPSET}")
+    if node.opset < (limit := NO_KERNEL_FROM.get(node.op_type, 0)) <= version:
+        raise ConversionError(f"runs on ONNX Runtime only up to opset {limit - 1}")
+    if adapters := _adapters(node, version):
+        draft = Draft(node, version, facts)
+        for adapter in adapters:
+            adapter(draft)
+        draft.commit()
+
+
+def _name_new_values(function: Function) -> None:
+    """Names are settled only in the model's graph, so a function's body needs its own."""
+    values = [value for graph in function.body.graphs() for value in graph.values()]
+    taken = {value.name for value in values}
+    free = (name for n in range(2 * len(values)) if (name := f"upgraded_{n}") not in taken)
+    for value in values:
+        value.name = value.name or next(free)

@@ -1,0 +1,1 @@
+"""The nodes that several rules add, built the cheapest way."""

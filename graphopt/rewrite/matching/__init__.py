@@ -1,0 +1,1 @@
+"""Recognizing patterns in a graph."""
