@@ -8,7 +8,7 @@ from graphopt.report.model import Report
 
 from . import parsing
 from .command import command, options
-from .groups import gate_options, model_options, repeatable
+from .groups import Jobs, gate_options, model_options, repeatable
 from .output import Output
 
 
@@ -30,12 +30,7 @@ def infer(
     sweep: Annotated[
         list[str] | None, repeatable("NAME=SIZES", "Try every combination of these: batch=1,8.")
     ] = None,
-    jobs: Annotated[
-        int,
-        typer.Option(
-            "--jobs", "-j", metavar="N", min=0, help="Models at a time; 0 for one a core."
-        ),
-    ] = 1,
+    jobs: Jobs = 1,
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),
 ) -> Report:

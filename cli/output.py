@@ -58,10 +58,12 @@ class Output:
         """Whatever happens, the outcome is a report in the chosen formats, and an exit code."""
         files: Sequence[Path] = ()
         try:
-            check_paths(self.parameters)
+            from graphopt.io.signals import unwinding_on_termination
+
+            check_paths({**self.parameters, "config": self.parameters["config"] or self.config})
             files = self.files
             # What a plugin prints must not end up in the report.
-            with self._showing_progress(), redirect_stdout(sys.stderr):
+            with unwinding_on_termination(), self._showing_progress(), redirect_stdout(sys.stderr):
                 if self.plugins:
                     from graphopt.api.extensions import load_plugins
 

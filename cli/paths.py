@@ -12,13 +12,14 @@ from graphopt.findings import UsageError
 from graphopt.report.formats import format_of
 
 _MODELS = ("models", "model", "first", "second", "rank")
-# The other parameters that name a file, and what that file is.
+# The other parameters that name a file or a folder that the run reads, and what that is.
 _ROLES = {
-    "out": "model",
     "baseline": "baseline",
     "ops": "operator file",
     "config": "configuration",
     "input_data": "input data",
+    "plugin": "plugin",
+    "target": "target file",
 }
 
 
@@ -33,16 +34,31 @@ def check_paths(parameters: Mapping[str, Any]) -> None:
             raise UsageError(f"'{model}' is no file; if it is a pin, give it a flag of its own")
     if parameters.get("out") == "-":
         raise UsageError("a model can't go to standard output, which has the report; name a file")
-    roles = dict.fromkeys(map(os.path.realpath, models), "model")
-    for name, role in _ROLES.items():
-        roles.update(dict.fromkeys(map(os.path.realpath, _given(parameters, name)), role))
-    for report in _given(parameters, "report"):
-        from graphopt.io import check_output
+    roles = dict(_files_read(parameters))
+    outputs = list(_given(parameters, "out"))
+    for out in outputs:
+        _require_spared("model", out, roles)
+    roles.update(dict.fromkeys(map(os.path.realpath, (*models, *outputs)), "model"))
+    for report in map(Path, _given(parameters, "report")):
+        from graphopt.io import check_output, is_model
 
-        if taken := roles.get(os.path.realpath(report)):
-            raise UsageError(f"the report would overwrite the {taken} {report}; name another file")
-        format_of(Path(report))
+        _require_spared("report", report, roles)
+        if is_model(report):
+            raise UsageError(f"the report would overwrite the model {report}; name another file")
+        format_of(report)
         check_output(report)
+
+
+def _files_read(parameters: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, role in _ROLES.items():
+        for path in map(Path, _given(parameters, name)):
+            files = [*path.glob("*.npz"), *path.glob("**/*put_*.pb")] if path.is_dir() else [path]
+            yield from ((os.path.realpath(file), role) for file in files if file.exists())
+
+
+def _require_spared(what: str, path: str | Path, roles: Mapping[str, str]) -> None:
+    if taken := roles.get(os.path.realpath(path)):
+        raise UsageError(f"the {what} would overwrite the {taken} {path}; name another file")
 
 
 def _given(parameters: Mapping[str, Any], name: str) -> Iterator[str]:

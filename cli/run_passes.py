@@ -8,7 +8,7 @@ from graphopt.report.model import Report
 
 from . import parsing
 from .command import command, options
-from .groups import gate_options, model_options, repeatable, replica_options, verify_options
+from .groups import Jobs, gate_options, model_options, repeatable, replica_options, verify_options
 from .output import Output, log
 
 
@@ -17,7 +17,7 @@ def run_passes(
     output: Output,
     models: Annotated[
         list[Path],
-        typer.Argument(metavar="MODEL", help="A model, or the ranks of a sharded one."),
+        typer.Argument(metavar="MODEL", help="A model, a folder of them, or the ranks of one."),
     ],
     out: Annotated[
         str | None,
@@ -25,7 +25,7 @@ def run_passes(
             "--output",
             "-o",
             metavar="FILE",
-            help="Where to write; a folder for ranks. Default: STEM.opt.onnx",
+            help="Where to write; a folder for several. Default: STEM.opt.onnx",
         ),
     ] = None,
     passes: Annotated[
@@ -81,6 +81,7 @@ def run_passes(
     check_each: Annotated[
         bool, typer.Option("--check-each", help="Check the graph after every pass.")
     ] = False,
+    jobs: Jobs = 1,
     verification: Any = options(verify_options),
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),
@@ -93,6 +94,7 @@ def run_passes(
       graphopt run-passes model.onnx -o model.opt.onnx --verify
       graphopt run-passes model.onnx --dim batch=1 --dim sequence=128 --require-static
       graphopt run-passes model.onnx --opset 23
+      graphopt run-passes export/ -o optimized/ --jobs 2
       graphopt run-passes rank0.onnx rank1.onnx -o optimized/ --equal x
     """
     from graphopt.commands.optimizing import debugging_instruments, optimize_files
@@ -101,6 +103,7 @@ def run_passes(
         models,
         out,
         external_data=external_data,
+        jobs=jobs,
         passes=parsing.names(passes) if passes else None,
         enable=parsing.names(enable),
         skip=parsing.names(skip),

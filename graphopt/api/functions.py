@@ -60,7 +60,7 @@ def infer(
         if ops:
             _ = report.variables  # While the declared operators are known.
         gatekeeper.judge(report)
-        return Result(report, [(model, annotate(inference, name_inputs=True))])
+        return Result(report, [(model, annotate(inference, name_inputs=True))], None, gatekeeper)
 
 
 def optimize(
@@ -133,7 +133,7 @@ def optimize(
     if not agrees:
         report.exit_code = int(Exit.VERIFICATION)
         return Result(report, refusal=VerificationError("the optimized model failed verification"))
-    return Result(report, ranks)
+    return Result(report, ranks, None, gatekeeper)
 
 
 def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) -> WhatIf:

@@ -10,6 +10,7 @@ import graphopt.passes  # noqa: F401
 from graphopt.api.extensions import extended
 from graphopt.api.functions import optimize
 from graphopt.findings import Exit, UsageError
+from graphopt.io import Form
 from graphopt.io.destinations import checked_file, paths_in_folder
 from graphopt.pipeline import CheckEach, Instrument, PrintAfter
 from graphopt.report.model import Report
@@ -26,9 +27,13 @@ def debugging_instruments(
 
 
 def optimize_files(
-    models: Sequence[Path], out: str | None, external_data: bool | None, **options: Any
+    models: Sequence[Path], out: str | None, external_data: bool | None, jobs: int, **options: Any
 ) -> Report:
     """`options` are those of `optimize`. Nothing is written unless the exit code is 0."""
+    if len(models) == 1 and models[0].is_dir():
+        from graphopt.commands.exports import optimize_folder
+
+        return optimize_folder(models[0], out, external_data, jobs, **options)
     if len(models) == 1:
         out = out or str(models[0].parent / f"{models[0].stem}.opt.onnx")
         if models[0].exists():  # Otherwise that is the thing to complain of.
@@ -40,8 +45,9 @@ def optimize_files(
         )
     else:
         paths_in_folder(Path(out), models)
-    result = optimize(list(models), **options)
+    result, form = optimize(list(models), **options), Form(external_data)
+    result.measure(out, form)
     if result.report.exit_code == Exit.OK:
         options["progress"](f"writing {out}")
-        result.save(out, external_data=external_data)
+        result.write(out, form)
     return result.report

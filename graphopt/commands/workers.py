@@ -18,21 +18,18 @@ from graphopt.report.model import Report
 
 
 def in_parallel(
-    work: Callable[[Path, Path | None], Report],
-    models: Sequence[Path],
-    targets: Sequence[Path | None],
-    jobs: int,
+    command: str, tasks: Sequence[tuple[Path, Callable[[], Report]]], jobs: int
 ) -> Iterator[Report]:
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(jobs, initializer=_start, initargs=(loaded_plugins(),)) as pool:
         try:
-            futures = [pool.submit(work, *pair) for pair in zip(models, targets, strict=True)]
-            for model, future in zip(models, futures, strict=True):
+            futures = [(model, pool.submit(work)) for model, work in tasks]
+            for model, future in futures:
                 try:
                     yield future.result()
                 except BrokenProcessPool:
                     reason = "a worker was killed, perhaps for lack of memory; try --jobs 1"
-                    yield Report.of_error("infer", str(model), FileError(reason))
+                    yield Report.of_error(command, str(model), FileError(reason))
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.terminate()
@@ -42,6 +39,7 @@ def in_parallel(
 def _start(plugins: Sequence[Path]) -> None:
     """Ctrl-C is left to the parent, and a worker never outlives it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     sys.stdout = sys.stderr
     load_plugins(plugins)
@@ -50,4 +48,4 @@ def _start(plugins: Sequence[Path]) -> None:
 def _end_with_parent() -> None:
     if (parent := multiprocessing.parent_process()) is not None:
         parent.join()
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import takewhile
 from operator import eq
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias, cast
 
 from graphopt.findings import Code, FileError, Finding
@@ -27,14 +27,40 @@ _COUNTER_IN_NAME = re.compile(r"(?<=[A-Za-z_./:])[_\d]*\d|(?<=')\d+(?=')")
 _COUNTER = re.compile(r"_?\d+")
 _COUNTED = (Code.TOO_MANY_NODES, Code.NOT_STATIC, Code.FORBIDDEN_OPERATOR, Code.STALE_SHAPE)
 _AMOUNT = re.compile(r"(?:^|the model has )(\d[\d,]*) ")
+_RENEW = "if that is intended, write the baseline anew with --report FILE.json"
 _RANKS = {"note": 0, "warning": 1, "error": 2}
 # These say how the stored run was judged, not what the model was like.
 _VERDICTS = (Code.REGRESSION, Code.INTERFACE_CHANGED, Code.WARNINGS, Code.UNKNOWN_SHAPE)
 
 
 class Baseline:
-    def __init__(self, stored: Record) -> None:
+    """With `alone`, a report that it compares is all that there is of the run."""
+
+    def __init__(self, stored: Record, *, alone: bool = True) -> None:
         self.stored = stored
+        self.alone = alone
+
+    def among_many(self) -> Baseline:
+        return Baseline(self.stored, alone=False)
+
+    def unmatched(self, reports: Sequence[Report]) -> list[Finding]:
+        """The stored models that are gone. A run may leave out those that are still there."""
+        entries: list[Record] = self.stored.get("reports") or []
+        if not entries:
+            return []
+        pairs = [(self._for(report), report.model) for report in reports]
+        found = [(old["model"], new) for old, new in pairs if "model" in old]
+        if not found:
+            names = listed([entry["model"] for entry in entries], 3)
+            message = f"the baseline matches no model of this run: it is of {names}"
+            return [Finding(Code.REGRESSION, "error", message, hint=_RENEW)]
+        moves = {_moved(old, new or "") for old, new in found}
+        missed = sorted({entry["model"] for entry in entries} - {old for old, _ in found})
+        return [
+            Finding(Code.REGRESSION, "error", f"the baseline's model {path} is gone", hint=_RENEW)
+            for path in missed
+            if not any(_exists(path, *move) for move in moves)
+        ]
 
     def compare(self, report: Report) -> list[Finding]:
         """Mark the report's findings that the baseline has too, and list what got worse."""
@@ -61,7 +87,7 @@ class Baseline:
         ]
         if old.get("summary"):
             findings += _interface_changes(old, to_json(report.inputs), to_json(report.outputs))
-        return findings
+        return findings + (self.unmatched([report]) if self.alone else [])
 
     def new_groups(self, report: Report) -> list[BlockedGroup]:
         before = self._for(report).get("blocked", [])
@@ -77,12 +103,31 @@ class Baseline:
                 return cast(Record, stored)
 
         def likeness(stored: Record) -> int:
-            paths = (PureWindowsPath(p or "").parts[::-1] for p in (stored["model"], report.model))
-            return sum(takewhile(bool, map(eq, *paths)))
+            return _common_end(stored["model"], report.model or "")
 
         ranked: list[Record] = sorted(self.stored["reports"], key=likeness, reverse=True)
         best, second, *_ = *map(likeness, ranked[:2]), 0
         return ranked[0] if best > second else {"findings": []}
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return PureWindowsPath(path).parts  # Knows both kinds of separator.
+
+
+def _common_end(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(eq, _parts(first)[::-1], _parts(second)[::-1])))
+
+
+def _moved(old: str, new: str) -> tuple[tuple[str, ...], Path]:
+    """The folder that the models were in, and the one that they are in now."""
+    common = _common_end(old, new)
+    return _parts(old)[:-common], Path(*Path(new).parts[:-common])
+
+
+def _exists(stored: str, before: tuple[str, ...], now: Path) -> bool:
+    parts = _parts(stored)
+    inside = parts[: len(before)] == before and not PureWindowsPath(*parts[len(before) :]).anchor
+    return (now.joinpath(*parts[len(before) :]) if inside else Path(stored)).exists()
 
 
 def read_baseline(path: str | os.PathLike[str]) -> Baseline:
@@ -123,7 +168,10 @@ def _is_report(stored: Any) -> bool:
             )
             and isinstance(stored.get("summary") or {}, dict)
             and all(finding["severity"] in _RANKS for finding in stored["findings"])
-            and all("model" in each and _is_report(each) for each in stored.get("reports") or ())
+            and all(
+                isinstance(each["model"], str) and _is_report(each)
+                for each in stored.get("reports") or ()
+            )
         )
     except (AttributeError, KeyError, TypeError):
         return False

@@ -27,7 +27,7 @@ class Gates(NamedTuple):
     max_size: int | str | None = None  # Bytes or "10MB", with external data.
     forbid_ops: Sequence[str] = ()
     ignore: Sequence[str] = ()
-    baseline: str | os.PathLike[str] | None = None
+    baseline: str | os.PathLike[str] | Baseline | None = None
 
 
 class Gatekeeper:
@@ -49,15 +49,18 @@ class Gatekeeper:
         self.gates = gates
         self.baseline: Baseline | None = None
         if gates.baseline is not None:
-            from graphopt.gates.baseline import read_baseline
+            from graphopt.gates.baseline import Baseline, read_baseline
 
-            self.baseline = read_baseline(gates.baseline)
+            given = gates.baseline
+            self.baseline = given if isinstance(given, Baseline) else read_baseline(given)
+        self._unjudged: list[Finding] = []
 
     def judge(self, report: Report) -> None:
         """Add the gates' findings, and set the exit code."""
         gates, new_groups = self.gates, report.blocked
+        self._unjudged = list(report.findings)
+        verdicts = list(_unmeasured(report)) if gates.max_size is not None else []
         self._keep(report, report.findings + list(_budgets(report, gates)))
-        verdicts = []
         if self.baseline is not None:
             new_groups = self.baseline.new_groups(report)
             verdicts += self.baseline.compare(report)
@@ -73,6 +76,25 @@ class Gatekeeper:
         self._keep(report, report.findings + verdicts)
         if any(f.severity == "error" and not f.known for f in report.findings):
             report.exit_code = max(report.exit_code, int(Exit.MODEL))
+
+    def judge_again(self, report: Report, file_bytes: int) -> None:
+        """For when the form in which the model is written has become known."""
+        assert report.summary is not None
+        report.summary = report.summary._replace(file_bytes=file_bytes)
+        report.findings, report.exit_code = self._unjudged, int(Exit.OK)
+        self.judge(report)
+
+    def for_each_of_many(self) -> Gates:
+        """The gates for one model of several, which `judge_many` then takes together."""
+        return self.gates._replace(baseline=self.baseline and self.baseline.among_many())
+
+    def judge_many(self, report: Report) -> None:
+        assert report.reports is not None
+        if self.baseline is not None:
+            self._keep(report, report.findings + self.baseline.unmatched(report.reports))
+        failed = any(finding.severity == "error" for finding in report.findings)
+        codes = (each.exit_code for each in report.reports)
+        report.exit_code = max(int(Exit.MODEL if failed else Exit.OK), *codes)
 
     def refuse(self, report: Report) -> None:
         """For a model whose errors stop the work: nothing excuses them, and no gate has a say."""
@@ -101,6 +123,13 @@ def _budgets(report: Report, gates: Gates) -> Iterator[Finding]:
             yield _error(Code.FILE_TOO_LARGE, f"the model takes {byte_size(size)}, {over}")
     if gates.forbid_ops:
         yield from _forbidden(report, summary.operators, gates.forbid_ops)
+
+
+def _unmeasured(report: Report) -> Iterator[Finding]:
+    """No baseline excuses this: the gate would never judge anything again."""
+    if any(finding.code == Code.MISSING_EXTERNAL_DATA for finding in report.findings):
+        message = "weights are missing, so the model's size can't be held against --max-size"
+        yield _error(Code.FILE_TOO_LARGE, message)
 
 
 def _forbidden(

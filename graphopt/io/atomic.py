@@ -17,12 +17,14 @@ import os
 import stat
 import sys
 import zlib
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from graphopt.findings import FileError
 from graphopt.io.files import SourceFile, entry_of
+from graphopt.io.neighbours import data_users, is_model
+from graphopt.io.signals import unwinding_on_termination
 from graphopt.io.streaming import stream
 from graphopt.io.tensors import FileTensor, Region
 from graphopt.io.wire import Payload, Pieces
@@ -32,7 +34,7 @@ from graphopt.ir import DType
 def check_output(path: str | os.PathLike[str]) -> None:
     """Raise `FileError` if a model couldn't be written there."""
     target = Path(path)
-    with _explained(target):
+    with explained(target):
         if target.is_dir():
             raise FileError(f"can't write {target}: it is a folder; name a file in it")
         if not target.parent.is_dir():
@@ -44,6 +46,11 @@ def check_output(path: str | os.PathLike[str]) -> None:
             raise FileError(f"can't write {target}: it is not a regular file; name one instead")
         if target.exists() and not target.is_symlink() and not os.access(target, os.W_OK):
             raise PermissionError(errno.EACCES, "the file is read-only")
+        may_be_data = target.exists() and not is_model(target)
+        if may_be_data and (user := data_users(target).get(entry_of(target))):
+            raise FileError(
+                f"can't write {target}: it holds the weights of {user}; choose another name"
+            )
         probe = Replacement(target).scratch()
         probe.touch(exist_ok=False)
         probe.unlink(missing_ok=True)
@@ -55,11 +62,18 @@ def write_text(path: Path, text: str) -> None:
         replacement.stage([text.encode(errors="backslashreplace")], like=path).replace(path)
 
 
+def copy_file(source: Path, path: Path) -> None:
+    """Whole or not at all."""
+    with replacing(path, durable=False) as replacement:
+        replacement.stage_copy(source, like=path).replace(path)
+
+
 @contextmanager
 def replacing(target: Path, *, durable: bool) -> Iterator[Replacement]:
     """Has the target to itself, and leaves no scratch files, nor those of a killed run."""
     replacement = Replacement(target, durable=durable)
-    with _explained(target), _locked(target.with_name(f".{replacement.stem}.lock")):
+    lock = target.with_name(f".{replacement.stem}.lock")
+    with unwinding_on_termination(), explained(target), _locked(lock):
         replacement.sweep()
         try:
             yield replacement
@@ -91,13 +105,18 @@ class Replacement:
                 os.fsync(file.fileno())
         return path
 
+    def stage_copy(self, original: Path, like: Path) -> Path:
+        source = SourceFile(original)
+        whole = FileTensor(DType.UINT8, (source.size,), None, Region(source, 0, source.size))
+        try:
+            return self.stage([Payload(whole)], like)
+        finally:
+            source.release()
+
     def step_aside(self, data: Path, encode: Callable[[str], Pieces], like: Path) -> None:
         """Step 1: make the target a model that reads a copy of the staged `data`."""
         interim = self.target.with_name(f"{self.stem}-{os.urandom(6).hex()}.data")
-        source = SourceFile(data)
-        whole = FileTensor(DType.UINT8, (source.size,), None, Region(source, 0, source.size))
-        copy = self.stage([Payload(whole)], like)
-        source.release()
+        copy = self.stage_copy(data, like)
         model = self.stage(encode(interim.name), self.target)
         try:
             copy.replace(interim)
@@ -107,12 +126,8 @@ class Replacement:
                 interim.unlink(missing_ok=True)
             raise
 
-    def drop_interim(self, keep: Collection[Path]) -> None:
-        """Only once the final model is in place, since until then the target may read one."""
-        for path in self.target.parent.glob(f"{self.stem}-*.data"):
-            if entry_of(path) not in keep:
-                with suppress(OSError):
-                    path.unlink()
+    def interims(self) -> Iterator[Path]:
+        return self.target.parent.glob(f"{self.stem}-*.data")
 
     def sweep(self) -> None:
         for path in self.target.parent.glob(f".{self.stem}-*.tmp"):
@@ -120,9 +135,16 @@ class Replacement:
                 path.unlink()
 
 
+def sole_writer_in(folder: Path) -> AbstractContextManager[None]:
+    """Keeps other runs from changing which data files the folder's models use."""
+    # In a folder that users share, one may not be able to open another's file.
+    user = 0 if sys.platform == "win32" else os.getuid()
+    return _locked(folder / f".graphopt-user{user}.lock")
+
+
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Makes runs that write to one path take turns, where the file system can."""
+    """Makes runs that lock one path take turns, where the file system can."""
     if sys.platform == "win32":
         yield
         return
@@ -146,7 +168,7 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(target: Path) -> Iterator[None]:
+def explained(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -7,17 +7,16 @@ import stat
 from pathlib import Path, PureWindowsPath
 
 from graphopt.findings import FileError
-from graphopt.io.files import SourceFile, entry_of
+from graphopt.io.files import SourceFile, link_chain
 from graphopt.io.tensors import Region
 
 _HELD_FILES = 64  # Some exporters write a file a tensor, which is more than a process may open.
-_MAX_LINKS = 40
 LFS_POINTER = b"version https://git-lfs"
 
 
 class ExternalFiles:
     def __init__(self, model: Path | None) -> None:
-        self.folders = [] if model is None else _folders(model)
+        self.folders = [] if model is None else [entry.parent for entry in link_chain(model)]
         self.files: dict[str, SourceFile] = {}
         self.problems: dict[str, str] = {}  # By location: why its data can't be had.
 
@@ -47,8 +46,7 @@ class ExternalFiles:
         places = [folder / location for folder in self.folders]
         path = next((place for place in places if os.path.lexists(place)), places[0])
         target = Path(os.path.realpath(path))
-        homes = [*self.folders, *(store for f in self.folders for store in _blob_stores(f))]
-        if not any(target.is_relative_to(home) for home in homes):
+        if not any(belongs_in(folder, target) for folder in self.folders):
             raise FileError(
                 f"the weights file '{location}' is a link to {target}, outside the model's folder; "
                 "if you trust that file, copy it into the folder"
@@ -76,6 +74,11 @@ class ExternalFiles:
         self.files[location] = file
 
 
+def belongs_in(folder: Path, file: Path) -> bool:
+    """Whether a link in the folder may lead to this file. Both paths are free of links."""
+    return any(file.is_relative_to(home) for home in (folder, *_blob_stores(folder)))
+
+
 def _check_location(location: str) -> None:
     if not location or "\0" in location:
         raise FileError("a tensor is marked as external, but names no file; export the model again")
@@ -88,14 +91,6 @@ def _check_location(location: str) -> None:
                 f"the weights file '{location}' lies outside the model's folder, where graphopt "
                 "doesn't read; save the model with its data beside it, under a relative name"
             )
-
-
-def _folders(model: Path) -> list[Path]:
-    """The model's folder and, if it is a link, that of each step on the way to the real file."""
-    entries = [entry_of(model)]
-    while entries[-1].is_symlink() and len(entries) < _MAX_LINKS:
-        entries.append(entry_of(entries[-1].parent / entries[-1].readlink()))
-    return [entry.parent for entry in entries]
 
 
 def _blob_stores(folder: Path) -> list[Path]:

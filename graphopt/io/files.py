@@ -13,6 +13,8 @@ from typing import NamedTuple
 from graphopt.findings import FileError
 from graphopt.ir.tensor import CHUNK_BYTES
 
+_MAX_LINKS = 40
+
 
 class Stamp(NamedTuple):
     """Tells one file, in one state, from any other."""
@@ -31,6 +33,14 @@ def entry_of(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
+def link_chain(path: Path) -> list[Path]:
+    """The path's entry and, if it is a link, each further one on the way to the real file."""
+    entries = [entry_of(path)]
+    while os.path.islink(entries[-1]) and len(entries) < _MAX_LINKS:  # noqa: PTH114  Never raises.
+        entries.append(entry_of(entries[-1].parent / entries[-1].readlink()))
+    return entries
+
+
 class SourceFile:
     """Stays open, so it can still be read after the output has taken over its name."""
 
@@ -40,8 +50,7 @@ class SourceFile:
         self.path = path
         self._lock = threading.Lock()
         self._held = FileIO(path)
-        # The name that it was opened by, and the file's own if that is a link.
-        self.entries = entry_of(path), Path(os.path.realpath(path))
+        self.entries = link_chain(path)
         self.stamp = Stamp.of(os.fstat(self._held.fileno()))
         self.size = self.stamp.size
         self._expected: Stamp | None = self.stamp

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from onnx import SparseTensorProto, TensorProto
 
@@ -16,9 +16,10 @@ from graphopt.io.tensors import (
     is_external,
 )
 from graphopt.io.wire import Payload, Pieces
-from graphopt.ir import DType, ProtoTensor, Tensor
+from graphopt.ir import DType, Model, ProtoTensor, Tensor
 
-SMALL_BYTES = 1024  # Runtimes want shapes and the like inline, and this is onnx's own threshold.
+SMALL_BYTES = 1024  # onnx's own threshold for external data.
+_INTEGER_LIST_BYTES = 65536
 _PAGE = 4096
 _WINDOWS_PAGE = 65536  # What a mapping's offset must be a multiple of there.
 _DATA_FIELDS = frozenset(
@@ -29,10 +30,19 @@ _DATA_FIELDS = frozenset(
 class Placement:
     """`external` asks for all large tensors outside, or none; None leaves each where it was.
 
-    `habit` says whether new large tensors go outside in that case.
+    `habit` says whether new large tensors go outside in that case. Whatever is asked for,
+    the tensors in `inline` stay inside, and so do those that could be sizes, axes or scales.
     """
 
-    def __init__(self, external: bool | None, location: str = "", *, habit: bool = False) -> None:
+    def __init__(
+        self,
+        external: bool | None,
+        location: str = "",
+        *,
+        habit: bool = False,
+        inline: Collection[Tensor] = (),
+    ) -> None:
+        self.inline = inline
         self.external = external
         self.location = location
         self.habit = habit
@@ -94,6 +104,8 @@ class Placement:
     def _goes_outside(self, tensor: Tensor, movable: bool) -> bool:
         if self.external is False or not tensor.size or tensor.dtype is DType.STRING:
             return False
+        if _may_decide_shapes(tensor) or tensor in self.inline:
+            return False
         if is_external(tensor):
             return True
         wanted = self.external or (self.habit and tensor.proto is None)
@@ -113,3 +125,21 @@ class Placement:
         shell.external_data.add(key="location", value=self.location)
         shell.external_data.add(key="offset", value=str(self._offsets[key]))
         shell.external_data.add(key="length", value=str(size))
+
+
+def split_sizes(model: Model) -> set[Tensor]:
+    """The one kind of constant that shape inference reads and that can have any length."""
+    found = set()
+    for graph in (model.graph, *(function.body for function in model.functions)):
+        for node in graph.walk():
+            if node.key in ("Split", "SplitToSequence") and (sizes := node.optional(1)):
+                given = sizes.producer.attributes.values() if sizes.producer else ()
+                found |= {t for t in (sizes.initializer, *given) if isinstance(t, Tensor)}
+    return found
+
+
+def _may_decide_shapes(tensor: Tensor) -> bool:
+    """Shape inference in onnx and ONNX Runtime fails on external data that it has to read."""
+    integers = tensor.dtype in (DType.INT32, DType.INT64)
+    limit = _INTEGER_LIST_BYTES if integers else SMALL_BYTES
+    return len(tensor.shape) <= 1 and tensor.nbytes < limit

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto
-from onnx import StringStringEntryProto as Entry
 
 from graphopt.findings import FileError
 from graphopt.io import text, wire
 from graphopt.io.atomic import check_output, replacing
+from graphopt.io.committing import Commit, data_names
 from graphopt.io.declarations import Annotations
 from graphopt.io.encoding import Encoder
 from graphopt.io.files import entry_of
-from graphopt.io.loading import load
-from graphopt.io.placement import Placement
-from graphopt.io.storage import Storage
+from graphopt.io.neighbours import data_users
+from graphopt.io.placement import Placement, split_sizes
+from graphopt.io.signals import uninterrupted
 from graphopt.io.stored import storage_of
 from graphopt.io.wire import Pieces
 from graphopt.ir import Model, Node
+
+
+class Form(NamedTuple):
+    """Where the weights go: all into a data file, none, or by default each as it was."""
+
+    external: bool | None = None
+    data_suffix: str = ".data"  # What the data file's name adds to the model's.
+
+
+_AS_IT_WAS = Form()
 
 
 def to_proto(model: Model, annotations: Annotations | None = None) -> ModelProto:
@@ -48,86 +60,87 @@ def write_model(
     `external_data` asks for all large weights in a data file, or for none. By default each stays
     as it was, unless the model would be past 2 GB. The path's extension may ask for a text form.
     """
-    target, storage = Path(path), storage_of(model)
-    check_output(target)
-    in_place = storage.file is not None and entry_of(target) in storage.file.entries
-    inputs = {entry for file in storage.external.files.values() for entry in file.entries}
-    if entry_of(target) in inputs:
-        raise FileError(f"can't write {target}: it holds the input's weights; choose another name")
-    keep = set() if in_place else inputs.union(storage.file.entries if storage.file else ())
-    data_path = _data_path(target, keep, storage)
+    return write_models([(model, annotations)], [Path(path)], Form(external_data))[0]
 
-    def encode(location: str) -> tuple[Pieces, Pieces]:
-        pieces, data = _encode(model, annotations, external_data, location)
-        if form := text.form_of(target):
-            pieces = [text.render(ModelProto.FromString(wire.join(pieces)), form, target)]
-        return pieces, data
 
-    pieces, data = encode(data_path.name)
-    with replacing(target, durable=in_place) as replacement:
-        new_data = replacement.stage(data, like=data_path) if data else None
-        new_model = replacement.stage(pieces, like=target)
-        for file in storage.files:
+def write_models(
+    models: Sequence[tuple[Model, Annotations | None]],
+    targets: Sequence[Path],
+    form: Form,
+) -> list[int]:
+    """For models that belong together: none is put in place until all are on the disk."""
+    files = [file for model, _ in models for file in storage_of(model).files]
+    with ExitStack() as stack:
+        commits = [
+            stack.enter_context(_staged(*each, target, form))
+            for each, target in zip(models, targets, strict=True)
+        ]
+        for file in files:
             file.require_unchanged()
         try:
-            if new_data is None:
-                orphaned = os.path.lexists(data_path) and _refers_to(target, data_path)
-                new_model.replace(target)
-                if orphaned:
-                    data_path.unlink()
-            else:
-                if target.exists() and (data_path.exists() or _refers_to(target, data_path)):
-                    replacement.step_aside(new_data, lambda name: encode(name)[0], like=data_path)
-                new_data.replace(data_path)
-                new_model.replace(target)
+            with uninterrupted():
+                return [commit() for commit in commits]
         finally:
-            for file in storage.files:
+            for file in files:
                 file.accept_replacement()
-        replacement.drop_interim(keep | {entry_of(target.parent / n) for n in _missing(storage)})
+
+
+def encoded_size(
+    model: Model,
+    annotations: Annotations | None = None,
+    target: Path = Path("model.onnx"),
+    form: Form = _AS_IT_WAS,
+) -> int:
+    """The bytes that `write_model` would write."""
+    encode = partial(_encode, model, annotations, form.external, target)
+    names = data_names(target, form.data_suffix)
+    usual = next(names)
+    pieces, data = encode(usual.name)
+    if data and entry_of(usual) in (taken := data_users(target)):
+        pieces, data = encode(next(p.name for p in names if entry_of(p) not in taken))
     return wire.length(pieces) + wire.length(data)
 
 
-def encoded_size(model: Model, annotations: Annotations | None = None) -> int:
-    """The bytes that `write_model` would write, give or take the data file's name."""
-    return sum(map(wire.length, _encode(model, annotations, None, "model.onnx.data")))
+@contextmanager
+def _staged(
+    model: Model, annotations: Annotations | None, target: Path, form: Form
+) -> Iterator[Callable[[], int]]:
+    """Writes scratch files, and gives the function that puts them in place."""
+    storage = storage_of(model)
+    weights = {entry for file in storage.external.files.values() for entry in file.entries}
+    if entry_of(target) in weights:
+        raise FileError(f"can't write {target}: it holds the input's weights; choose another name")
+    check_output(target)
+    names = storage.file.entries if storage.file else []
+    in_place = entry_of(target) in names
+    needed = {entry_of(target.parent / location) for location in storage.external.problems}
+    if not in_place:
+        needed.update(weights, names)
+    encode = cache(partial(_encode, model, annotations, form.external, target))
+    with replacing(target, durable=in_place) as replacement:
+        yield Commit(replacement, encode, needed, form.data_suffix).run
 
 
 def _encode(
-    model: Model, annotations: Annotations | None, external: bool | None, location: str
+    model: Model,
+    annotations: Annotations | None,
+    external: bool | None,
+    target: Path,
+    location: str,
 ) -> tuple[Pieces, Pieces]:
     """The content of the model's file, and of its data file."""
-    placement = Placement(external, location, habit=bool(storage_of(model).external.files))
+    habit = bool(storage_of(model).external.files)
+    inline = split_sizes(model) if habit or external else ()
+    placement = Placement(external, location, habit=habit, inline=inline)
     pieces = Encoder(placement, annotations).model(model)
     if external is None and wire.length(pieces) > wire.MAX_MESSAGE_BYTES:
-        return _encode(model, annotations, True, location)
+        return _encode(model, annotations, True, target, location)
     _require_fit(pieces, "split the model" if external else "let its weights be external data")
+    if form := text.form_of(target):
+        pieces = [text.render(ModelProto.FromString(wire.join(pieces)), form, target)]
     return pieces, placement.data
 
 
 def _require_fit(pieces: Pieces, cure: str) -> None:
     if (size := wire.length(pieces)) > wire.MAX_MESSAGE_BYTES:
         raise FileError(f"the model takes {size:,} bytes, past protobuf's limit of 2 GB; {cure}")
-
-
-def _data_path(target: Path, keep: Collection[Path], storage: Storage) -> Path:
-    """OUT.data, unless that would harm the input, or pass for a file that is missing."""
-    # A location has to be UTF-8.
-    stem = os.fsencode(target.name).decode(errors="replace")
-    missing = _missing(storage)
-    names = (f"{stem}.{number}.data" if number else f"{stem}.data" for number in itertools.count())
-    paths = (target.with_name(name) for name in names if name not in missing)
-    return next(path for path in paths if entry_of(path) not in keep)
-
-
-def _missing(storage: Storage) -> set[str]:
-    return {os.path.normpath(location) for location in storage.external.problems}
-
-
-def _refers_to(model: Path, data: Path) -> bool:
-    """Whether the file is a model that names this data file."""
-    try:
-        content = load(model)[0].SerializeToString()
-    except FileError:
-        return False
-    entries = (Entry(key="location", value=name) for name in (data.name, f"./{data.name}"))
-    return any(entry.SerializeToString() in content for entry in entries)

@@ -1,6 +1,10 @@
+from xml.etree import ElementTree
+
 import pytest
 
+from graphopt import Gates, GraphoptError, optimize
 from tests.commands import SAMPLES, as_json, graphopt, saved
+from tests.io.models import save, save_external, weighted
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -153,3 +157,81 @@ def test_a_name_that_is_also_a_word_of_the_message_survives_renumbering():
     graphopt("infer", saved("m.onnx", text.format("")), "--report", "base.json")
     outcome = as_json("infer", saved("m.onnx", text.format("_3")), "--baseline", "base.json")
     assert (outcome.code, outcome.codes) == (0, ["cycle"])
+
+
+def test_a_size_is_not_judged_without_the_weights(folder):
+    save_external(weighted(), folder / "m.onnx")
+    (folder / "m.onnx.data").unlink()
+    gate = ("infer", "m.onnx", "--max-size", "10kB")
+    assert "file-too-large" in as_json(*gate, "--report", "base.json").codes
+    assert graphopt(*gate, "--ignore", "missing-external-data").code == 1
+    assert graphopt(*gate, "--baseline", "base.json").code == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run-passes m.onnx -o out.json",
+        "run-passes m.onnx -o out.onnx --external-data",
+        "infer m.onnx -o out.json",
+    ],
+)
+def test_the_size_is_that_of_the_form_written(command, folder):
+    save(weighted(count=8, size=300), folder / "m.onnx")
+    assert graphopt("run-passes", "m.onnx", "--max-size", "11kB").code == 0
+    outcome = as_json(*command.split(), "--max-size", "11kB")
+    assert (outcome.code, outcome.codes) == (1, ["file-too-large"])
+    assert bool(list(folder.glob("out*"))) == command.startswith("infer")
+
+
+def test_a_smaller_form_passes(folder):
+    save(weighted(count=8, size=300), folder / "inline.onnx")
+    graphopt("run-passes", "inline.onnx", "-o", "m.onnx", "--external-data")
+    gate = ("run-passes", "m.onnx", "--max-size", "11kB")
+    assert [graphopt(*gate).code, graphopt(*gate, "--no-external-data").code] == [1, 0]
+
+
+def test_saving_from_python_keeps_to_the_size(folder):
+    result = optimize(weighted(count=8, size=300), gates=Gates(max_size="11kB"))
+    with pytest.raises(GraphoptError, match="larger than the gates allow"):
+        result.save("out.onnx", external_data=True)
+    assert result.report.exit_code == 1 and not list(folder.iterdir())
+    result.save("out.onnx")
+    assert result.report.exit_code == 0
+
+
+@pytest.fixture
+def pair(folder):
+    """Two models in a folder, and their baseline, which was made in another place."""
+    (folder / "elsewhere").mkdir()
+    for name in "ab":
+        saved(f"elsewhere/{name}.onnx", "(float[2] x) => (float[2] y) { y = Neg(x) }")
+    graphopt("infer", folder / "elsewhere", "--report", "base.json")
+    return (folder / "elsewhere").rename("models")
+
+
+@pytest.mark.parametrize("given", ["models", "models/a.onnx"])
+def test_a_deleted_model_fails_the_baseline(pair, given):
+    assert graphopt("infer", given, "--baseline", "base.json").code == 0
+    (pair / "b.onnx").unlink()
+    outcome = graphopt("infer", given, "--baseline", "base.json")
+    assert outcome.code == 1 and "b.onnx is gone" in outcome.out
+
+
+@pytest.mark.parametrize(
+    "command", ["infer cnn.onnx", "infer cnn.onnx unet.onnx", "run-passes cnn.onnx -o out.onnx"]
+)
+def test_a_baseline_that_matches_no_model_fails(pair, command):
+    words = [SAMPLES / w if (SAMPLES / w).exists() else w for w in command.split()]
+    outcome = graphopt(*words, "--baseline", "base.json")
+    assert outcome.code == 1 and "matches no model" in outcome.out
+
+
+def test_junit_cases_have_distinct_names_and_only_what_jenkins_allows():
+    flags = ("--forbid-op", "Erf,Softmax,Add", "--format", "junit")
+    root = ElementTree.fromstring(graphopt("infer", SAMPLES, *flags).out)
+    cases = [(case.get("classname"), case.get("name")) for case in root.iter("testcase")]
+    assert len(set(cases)) == len(cases) > len(root) + 3
+    totals = {"name", "tests", "failures", "errors"}
+    assert set(root.attrib) == totals
+    assert all(set(suite.attrib) == {*totals, "skipped"} for suite in root)

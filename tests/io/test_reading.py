@@ -307,3 +307,22 @@ def test_only_names_must_be_utf8(tmp_path):
 )
 def test_findings_of_the_bad_inputs(name, expected):
     assert codes(read_model(BAD / f"{name}.onnx")) == expected
+
+
+def test_a_tensor_that_is_given_in_two_parts_is_joined_as_protobuf_does(tmp_path):
+    first = TensorProto(data_type=TensorProto.FLOAT, dims=[WIDTH + 1], float_data=range(WIDTH))
+    parts = (first, TensorProto(float_data=[-1]))
+    attribute = onnx.AttributeProto(name="value", type=onnx.AttributeProto.TENSOR)
+    content = b"".join(wire.delimited(5, part.SerializeToString()) for part in parts)
+    model = parse("g () => (float[?] y) { y = Constant() }")
+    node, graph = model.graph.node.pop(), model.graph.SerializeToString()
+    model.ClearField("graph")
+    for field, around in [
+        (5, attribute.SerializeToString()),
+        (1, node.SerializeToString()),
+        (7, graph),
+    ]:
+        content = wire.delimited(field, around + content)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString() + content)
+    (constant,) = read_model(tmp_path / "m.onnx").graph
+    assert constant.attributes["value"].numpy().tolist() == [*range(WIDTH), -1]

@@ -1,0 +1,90 @@
+"""`graphopt run-passes FOLDER`: every model of an export, and the files that go with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from graphopt.api.functions import optimize
+from graphopt.commands.batches import run_each
+from graphopt.findings import Exit, FileError, UsageError
+from graphopt.gates.checks import Gatekeeper
+from graphopt.io import Form
+from graphopt.io.atomic import copy_file
+from graphopt.io.destinations import make_folder_for, paths_in_folder
+from graphopt.io.folders import models_in, side_files
+from graphopt.io.loading import load
+from graphopt.io.neighbours import locations_in
+from graphopt.pipeline import PrintAfter
+from graphopt.report.model import Report
+
+
+def optimize_folder(
+    folder: Path, out: str | None, external_data: bool | None, jobs: int, **options: Any
+) -> Report:
+    """`options` are those of `optimize`."""
+    if not out:
+        raise UsageError(f"{folder} is a folder; name the folder for the results with -o")
+    progress, gatekeeper = options.pop("progress"), Gatekeeper(options["gates"])
+    options["gates"] = gatekeeper.for_each_of_many()
+    models = models_in(folder, Path(out))
+    in_place = Path(out).resolve() == folder.resolve()
+    others = [] if in_place else side_files(folder, Path(out), models)
+    targets = paths_in_folder(Path(out), [*models, *others], folder)
+    tasks = [
+        (model, partial(_optimize_one, model, target, external_data, own))
+        for model, target, own in zip(models, targets, _shared_out(options, models), strict=False)
+    ]
+    if any(isinstance(instrument, PrintAfter) for instrument in options["instruments"]):
+        jobs = 1  # The printed graphs would run into each other.
+    report = run_each("run-passes", tasks, gatekeeper, jobs, progress)
+    if report.written:
+        for source, target in zip(others, targets[len(models) :], strict=True):
+            make_folder_for(target)
+            copy_file(source, target)
+            report.written.append(str(target))
+    return report
+
+
+def _optimize_one(
+    model: Path, target: Path, external_data: bool | None, options: dict[str, Any]
+) -> Report:
+    # Loaders that download an export, as optimum and Transformers.js do, go by this name.
+    suffix = "_data" if f"{model.name}_data" in locations_in(model) else ".data"
+    result, form = optimize(model, **options), Form(external_data, suffix)
+    result.measure(target, form)
+    if result.report.exit_code == Exit.OK:
+        make_folder_for(target)
+        result.write(target, form)
+    return result.report
+
+
+def _shared_out(options: dict[str, Any], models: Sequence[Path]) -> list[dict[str, Any]]:
+    """Each model's options, without the entries that name only the others' inputs or dims."""
+    by_name = {key: v for key, v in options.items() if isinstance(v, Mapping) and v}
+    if not by_name:
+        return [options] * len(models)
+    interfaces = [_interface_names(model) for model in models]
+    everywhere = set().union(*interfaces)
+
+    def applying(entries: Mapping[str, Any], own: set[str]) -> dict[str, Any]:
+        return {k: v for k, v in entries.items() if _names(k, own) or not _names(k, everywhere)}
+
+    return [options | {k: applying(v, own) for k, v in by_name.items()} for own in interfaces]
+
+
+def _names(pattern: str, names: set[str]) -> bool:
+    return pattern in names or any(fnmatchcase(name, pattern) for name in names)
+
+
+def _interface_names(model: Path) -> set[str]:
+    with suppress(FileError):  # The model's own report will say so.
+        graph = load(model)[0].graph
+        dims = (dim for value in graph.input for dim in value.type.tensor_type.shape.dim)
+        names = {v.name for v in (*graph.input, *graph.output)} | {dim.dim_param for dim in dims}
+        return {name for name in names if isinstance(name, str)}
+    return set()
