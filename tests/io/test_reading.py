@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from graphopt.findings import Code, FileError
-from graphopt.io import read_graph, read_model, to_proto
+from graphopt.io import read_graph, read_model, to_proto, wire
 from graphopt.ir import ABSENT, DType, ProtoTensor, Reference, violations
 from tests.io.models import WIDTH, everything, parse, save, sparse, value, weighted
 
