@@ -107,7 +107,7 @@ def optimize(
         opset=opset,
         replicas=_tidied(replicas),
         assumed=Assumption.named(name for text in several(assume) for name in text.split(",")),
-        target=Target(forbidden=several(gates.forbid_ops)),
+        target=Target(forbidden=gates.forbidden),
         growth=Growth(None if max_growth is None else byte_count(max_growth)),
     )
     with extended(several(ops)):

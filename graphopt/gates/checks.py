@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
 from graphopt.findings import Code, Exit, Finding, UsageError
@@ -29,6 +28,11 @@ class Gates(NamedTuple):
     ignore: Sequence[str] = ()
     baseline: str | os.PathLike[str] | Baseline | None = None
 
+    @property
+    def forbidden(self) -> tuple[str, ...]:
+        """The patterns of `forbid_ops`. No operator has a comma or a space in its name."""
+        return tuple(" ".join(several(self.forbid_ops)).replace(",", " ").split())
+
 
 class Gatekeeper:
     """Made before the long work, so that a mistake in the gates shows at once."""
@@ -37,7 +41,7 @@ class Gatekeeper:
         gates = gates._replace(
             fail_on=several(gates.fail_on),
             max_size=None if gates.max_size is None else byte_count(gates.max_size),
-            forbid_ops=several(gates.forbid_ops),
+            forbid_ops=gates.forbidden,
             ignore=several(gates.ignore),
         )
         for code in gates.ignore:
@@ -136,6 +140,7 @@ def _forbidden(
     report: Report, counts: Mapping[str, int], names: Sequence[str]
 ) -> Iterator[Finding]:
     from graphopt.ops import OPERATORS
+    from graphopt.runtimes.target import Target
 
     nodes: dict[str, dict[str, None]] = {}
     for variable in report.variables:
@@ -143,26 +148,29 @@ def _forbidden(
             nodes.setdefault(variable.operator, {})[variable.node] = None
     # The summary counts neither Constant nor the calls of functions.
     counts = {key: len(found) for key, found in nodes.items()} | dict(counts)
-    forbidden = {_spelling(name) for name in names}
+    target = Target(forbidden=tuple(names))
     for key, count in sorted(counts.items()):
-        if forbidden & {_spelling(key), _spelling(key.rpartition("::")[2])}:
+        if target.forbids(key):
             message = f"{key} is forbidden, but the model has {counted(count, 'such node')}"
             details = (f"at {listed(list(nodes[key]), 5)}",) if key in nodes else ()
             yield _error(Code.FORBIDDEN_OPERATOR, message)._replace(details=details)
-    # A misspelled name would be a gate that can't fail.
-    known = {_spelling(t): t for t in (key.rpartition("::")[2] for key in (*OPERATORS, *counts))}
+    yield from _misspelled(names, {*OPERATORS, *counts})
+
+
+def _misspelled(names: Sequence[str], keys: Collection[str]) -> Iterator[Finding]:
+    """A misspelled name would be a gate that can't fail."""
+    from graphopt.runtimes.target import Target, spelling
+
     for name in names:
-        if "." not in _spelling(name) and _spelling(name) not in known:
-            from difflib import get_close_matches
+        if "." in spelling(name) or any(map(Target(forbidden=(name,)).forbids, keys)):
+            continue
+        from difflib import get_close_matches
 
-            for nearest in get_close_matches(_spelling(name), known, n=1, cutoff=0.75):
-                message = f"--forbid-op names '{name}'; did you mean '{known[nearest]}'?"
-                hint = "write an operator that graphopt doesn't know as domain::Type"
-                yield Finding(Code.UNKNOWN_OPERATOR, "warning", message, hint=hint)
-
-
-def _spelling(operator: str) -> str:
-    return re.sub(r"^(ai\.onnx|onnx)?\.(?!.*\.)", "", re.sub(":+", ".", operator.lower()))
+        known = {spelling(type_): type_ for type_ in (key.rpartition("::")[2] for key in keys)}
+        for nearest in get_close_matches(spelling(name), sorted(known), n=1, cutoff=0.75):
+            message = f"--forbid-op names '{name}'; did you mean '{known[nearest]}'?"
+            hint = "write an operator that graphopt doesn't know as domain::Type"
+            yield Finding(Code.UNKNOWN_OPERATOR, "warning", message, hint=hint)
 
 
 def _dynamic_shapes(report: Report) -> Iterator[Finding]:

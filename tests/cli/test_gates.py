@@ -20,6 +20,8 @@ pytestmark = pytest.mark.usefixtures("folder")
         ("transformer", "--max-size 1MiB --max-nodes 1000", []),
         ("transformer", "--forbid-op Erf,Loop", ["forbidden-operator"]),
         ("transformer", "--forbid-op ai.onnx::Erf", ["forbidden-operator"]),
+        ("control_flow", "--forbid-op I*", ["forbidden-operator"]),
+        ("transformer", "--forbid-op Sofmax* --fail-on warning", ["warnings"]),
         ("transformer", "--forbid-op Erff --fail-on warning", ["warnings"]),
         ("transformer", "--forbid-op FancyActivation --fail-on warning", []),
         ("custom_op", "--forbid-op com.example.FancyActivation", ["forbidden-operator"]),
@@ -235,3 +237,11 @@ def test_junit_cases_have_distinct_names_and_only_what_jenkins_allows():
     totals = {"name", "tests", "failures", "errors"}
     assert set(root.attrib) == totals
     assert all(set(suite.attrib) == {*totals, "skipped"} for suite in root)
+
+
+@pytest.mark.parametrize(
+    ("given", "count"), [("Soft*", 1), ("Softmax Erf", 2), ("softmax, E?f", 2)]
+)
+def test_operators_are_forbidden_by_pattern_and_in_lists(given, count):
+    outcome = as_json("infer", SAMPLES / "transformer.onnx", "--forbid-op", given)
+    assert outcome.codes == ["forbidden-operator"] * count
