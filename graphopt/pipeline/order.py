@@ -45,6 +45,7 @@ ORDER: dict[Stage, tuple[str, ...]] = {
     Stage.FUSE: (
         "fuse-activations",
         "fuse-swish",
+        "fuse-softmax",
         "fuse-normalizations",
         "fuse-rotary-embeddings",
         "fuse-attention",

@@ -7,7 +7,8 @@ and notes why.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,7 +32,7 @@ from graphopt.ir import (
 from graphopt.ops import is_pure, is_removable
 from graphopt.options.assumptions import Assumption
 from graphopt.rewrite.journal import Change, Journal
-from graphopt.rewrite.matching.trees import Match, Pattern, match_tree
+from graphopt.rewrite.matching.trees import Match, Pattern, match_tree, onward
 from graphopt.rewrite.safety import Inexact, Proposal, Refusal, noticed, refusal_of
 from graphopt.runtimes import Target
 
@@ -43,6 +44,9 @@ Replacement: TypeAlias = Value | Sequence[Value | None] | None
 
 RuleFunction: TypeAlias = Callable[[Node, "Rewriter"], Replacement]
 
+Parts: TypeAlias = Mapping[Pattern, Value]
+
+NO_PARTS: Parts = MappingProxyType({})
 _SHARED_BYTES = 96  # Equal constants up to this size are made only once.
 
 
@@ -68,9 +72,15 @@ class Rewriter(Queries):
 
     # Matching and declaring
 
-    def match(self, pattern: Pattern, value: Value) -> Match | None:
-        """The pattern's parts, if it describes how the value is computed."""
-        found = match_tree(pattern, value, self)
+    def match(self, pattern: Pattern, value: Value, given: Parts = NO_PARTS) -> Match | None:
+        """The pattern's parts, if it describes how the value is computed. Some may be `given`."""
+        return self._found(match_tree(pattern, [value], given, self))
+
+    def match_after(self, pattern: Pattern, start: Value, given: Parts) -> Match | None:
+        """A match that ends somewhere downstream, for a rule that is offered its rarest node."""
+        return self._found(match_tree(pattern, onward(start, pattern.depth), given, self))
+
+    def _found(self, found: Match | str | None) -> Match | None:
         if isinstance(found, Match):
             return found
         self._mismatch = found or self._mismatch

@@ -8,6 +8,7 @@ from graphopt.ir import DType, Node, Value
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Inexact, Rewriter
 from graphopt.rewrite.matching.clamps import CLAMPS, as_clamp
+from graphopt.rewrite.matching.formulas import consumer, private
 
 rewrite = RulePass("merge-clamps", "Merge chains of Relu, Min, Max and Clip.")
 
@@ -33,6 +34,23 @@ def merge_clamps(node: Node, edit: Rewriter) -> Value | None:
         return edit.copy(node, [inner.x if v is outer.x else v for v in node.inputs]).output
     dtype = edit.dtype(node.output)
     return edit.add("Clip", inner.x, min=_typed(low, dtype), max=_typed(high, dtype))
+
+
+@rewrite("Max", "Min", changes=Inexact.ZERO_SIGN)
+def join_extrema(node: Node, edit: Rewriter) -> Value | None:
+    """Max(Max(a, b), c) -> Max(a, b, c), and likewise for Min"""
+    if consumer(node.output, node.key):
+        return None  # The outermost takes in all at once, which keeps a long chain linear.
+    operands, stack = [], node.inputs[::-1]
+    while stack:
+        if inner := private(operand := stack.pop(), node.key):
+            stack += inner.inputs[::-1]
+        else:
+            operands.append(operand)
+    # Against a number, each is a clamp, which the next tool knows better.
+    if operands == node.inputs or any(value.constant is not None for value in operands):
+        return None
+    return edit.copy(node, dict.fromkeys(operands)).output
 
 
 @rewrite("Clip")

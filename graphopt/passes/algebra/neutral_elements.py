@@ -9,13 +9,15 @@ from __future__ import annotations
 import math
 
 from graphopt.analyses.uniformity import fills_output, uniform
-from graphopt.ir import Node, Value
+from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import Commutative, is_a
 from graphopt.ops.standard.elementwise import NEUTRAL_OPERAND
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Inexact, Rewriter
 
 rewrite = RulePass("remove-neutral-elements", "Remove arithmetic that leaves its operand as it is.")
+
+_FIRST_STATE = 5  # The place of `initial_h` among a recurrent operator's inputs.
 
 
 @rewrite(*NEUTRAL_OPERAND)
@@ -64,3 +66,15 @@ def skip_inference_dropout(node: Node, edit: Rewriter) -> Value | None:
     if training is not None and edit.scalar(training) is not False:
         return None
     return None if any(mask.uses for mask in node.outputs[1:]) else node.inputs[0]
+
+
+@rewrite("LSTM", "GRU", "RNN")
+def drop_zero_state(node: Node, edit: Rewriter) -> list[Value] | None:
+    """LSTM(x, w, r, initial_h=zeros, initial_c=zeros) -> LSTM(x, w, r)"""
+    states = [i for i in range(_FIRST_STATE, _FIRST_STATE + 2) if node.optional(i)]
+    if not states or any(uniform(edit, node.inputs[index]) != 0 for index in states):
+        return None
+    inputs = [ABSENT if index in states else value for index, value in enumerate(node.inputs)]
+    while inputs[-1] is ABSENT:
+        inputs.pop()
+    return edit.copy(node, inputs).outputs

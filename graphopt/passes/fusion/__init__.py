@@ -5,4 +5,5 @@ from graphopt.passes.fusion import (  # noqa: F401
     attention,
     normalizations,
     rotary,
+    softmax,
 )

@@ -6,7 +6,6 @@ The core becomes the operator with a gain of ones. Further rules then absorb a g
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +14,16 @@ from graphopt.analyses.emptiness import may_be_empty_image
 from graphopt.analyses.uniformity import uniform
 from graphopt.ir import DType, Node, Shape, Value
 from graphopt.ops.core.rules import plain
-from graphopt.ops.standard.reductions import reduced_axes
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Inexact, Rewriter
 from graphopt.rewrite.matching.formulas import (
     consumer,
-    is_close,
     other_input,
     private,
-    squared,
     start_of_piece,
-    unscaled,
     with_scalar,
 )
+from graphopt.rewrite.matching.normalizations import Core, match_normalization
 
 rewrite = RulePass(
     "fuse-normalizations", "Fuse layer, instance and RMS normalization.", preserves=SENSITIVITIES
@@ -38,24 +34,13 @@ _MOST_GAINS = 3  # Each gets a node of its own, which computes the statistics an
 _MOST_ONES = 1 << 15  # A gain of ones is stored in the file.
 
 
-class Core(NamedTuple):
-    """`result` is x, less its mean if `centred`, over the root of its mean square."""
-
-    result: Value
-    x: Value
-    centred: bool
-    first_axis: int
-    epsilon: float
-    affine: tuple[Value, Value] | None = None  # A gain and a bias that `result` has already.
-
-
 @rewrite("Sqrt", "Pow", changes=Inexact.ROUNDING)
 def fuse_normalization(node: Node, edit: Rewriter) -> None:
     """(x - mean) / Sqrt(variance + epsilon) -> LayerNormalization or InstanceNormalization,
     and x / Sqrt(mean(x * x) + epsilon) -> RMSNormalization"""
     if not node.inputs[0].produced_by("Add", "ReduceMean", "Mul", "Div"):
         return
-    core = _core(edit, node)
+    core = match_normalization(edit, node)
     if core is None:
         return
     shape, dtype = edit.shape(core.x) or (), edit.dtype(core.x)
@@ -110,83 +95,6 @@ def absorb_widening(node: Node, edit: Rewriter) -> None:
         return
     if node.attributes.get("stash_type", 1) == 1 and uniform(edit, node.inputs[1]) == 1:
         edit.replace(after.output, edit.copy(node, [x, np.ones(gain.shape, np.float16)]).output)
-
-
-def _core(edit: Rewriter, root: Node) -> Core | None:
-    power = 0.5 if root.key == "Sqrt" else (with_scalar(edit, root) or (None, 0))[1]
-    if abs(power) != 0.5:
-        return None
-    variance, epsilon = with_scalar(edit, private(root.inputs[0], "Add")) or (root.inputs[0], 0)
-    mean_square = _mean(edit, variance) if epsilon >= 0 else None
-    deviation = squared(edit, mean_square[0]) if mean_square else None
-    if mean_square is None or deviation is None:
-        return None
-    result, axis = _quotient(edit, deviation, root.output, power < 0), mean_square[1]
-    difference = deviation.produced_by("Sub")
-    if result is None:
-        if difference is None or power < 0:
-            return None
-        return _distributed(edit, root.output, difference, axis, epsilon)
-    if difference and _mean(edit, difference.inputs[1]) == (difference.inputs[0], axis):
-        return Core(result, difference.inputs[0], True, axis, float(epsilon))
-    return Core(result, deviation, False, axis, float(epsilon))
-
-
-def _distributed(
-    edit: Rewriter, root: Value, difference: Node, axis: int, epsilon: float
-) -> Core | None:
-    """TensorFlow's x * f + (bias - mean * f), where f is gain / root."""
-    x, mean = difference.inputs
-    factor = consumer(root, "Div")
-    if factor is None or factor.inputs[1] is not root or len(factor.output.uses) != 2:
-        return None
-    if len(mean.uses) != 2 or _mean(edit, mean, shared=True) != (x, axis):
-        return None
-    products = {
-        other_input(user, factor.output): user.output
-        for user in factor.output.users
-        if user.key == "Mul" and not user.pinned
-    }
-    if products.keys() != {x, mean}:
-        return None
-    total, shift = consumer(products[x], "Add"), consumer(products[mean], "Sub")
-    if total is None or shift is None or consumer(shift.output, "Add") is not total:
-        return None
-    gain, bias = factor.inputs[0], shift.inputs[0]
-    if gain.constant is None or bias.constant is None:
-        return None
-    return Core(total.output, x, True, axis, float(epsilon), (gain, bias))
-
-
-def _mean(edit: Rewriter, value: Value, *, shared: bool = False) -> tuple[Value, int] | None:
-    """x and an axis, if the value is the mean of x over all axes from that one on."""
-    value, factor = unscaled(edit, value)
-    node = (Value.produced_by if shared else private)(value, "ReduceMean", "ReduceSum")
-    if node is None or not node.attributes.get("keepdims", 1):
-        return None
-    x, given = node.inputs[0], edit.setting(node, "axes", ())
-    shape = edit.shape(x)
-    if not shape or given is None:
-        return None
-    axes = reduced_axes(node, len(shape), given)
-    if not axes or axes != tuple(range(axes[0], len(shape))):
-        return None
-    if node.key == "ReduceSum":
-        factor *= math.prod(plain(shape[axes[0] :]) or (0,))
-    return (x, axes[0]) if is_close(factor, 1, edit.dtype(x)) else None
-
-
-def _quotient(edit: Rewriter, numerator: Value, root: Value, inverted: bool) -> Value | None:
-    """The value that is numerator / root, or numerator * root if that is already inverted."""
-    user = consumer(root, "Div", "Reciprocal")
-    if user is not None and not inverted:
-        if user.inputs == [numerator, root]:
-            return user.output
-        one = user.inputs[0]
-        if user.key == "Reciprocal" or (edit.scalar(one) == 1 and edit.rank(one) in (0, 1)):
-            root, inverted = user.output, True
-    user = consumer(root, "Mul") if inverted else None
-    return user.output if user and other_input(user, root) is numerator else None
 
 
 def _operator_for(edit: Rewriter, core: Core, shape: Shape) -> str:

@@ -4,6 +4,7 @@ from graphopt.passes.shapes import (  # noqa: F401
     concats,
     indexing,
     padding,
+    reductions,
     reshapes,
     sizes,
     slices,

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Value
-from graphopt.ops import Reduction, Reshaping, Trait, has_trait, is_a
+from graphopt.ops import Reshaping, is_a
 from graphopt.pipeline import RulePass
-from graphopt.rewrite import Inexact, Rewriter, same_dims
+from graphopt.rewrite import Rewriter, same_dims
 from graphopt.rewrite.building.reshapes import (
     ALLOWZERO_OPSET,
-    axes_of,
     constant_target,
     inverse,
     keeps_order,
@@ -132,40 +131,3 @@ def merge_transposes_across_reshape(node: Node, edit: Rewriter) -> Value | None:
     back = tuple(axis for group in inverse(before) for axis in groups[group])
     split = reshaped(first.inputs[0], tuple(fine[axis] for axis in back), edit)
     return None if split is None else transposed(split, [back.index(a) for a in after], edit)
-
-
-@rewrite("Unsqueeze", "Squeeze")
-def absorb_into_reduction(node: Node, edit: Rewriter) -> Value | None:
-    """Unsqueeze(Reduce(x, keepdims=0)) -> Reduce(x, keepdims=1), and the reverse with Squeeze"""
-    inner = node.inputs[0].producer
-    if inner is None or not (is_a(inner, Reduction) or inner.key in ("ArgMax", "ArgMin")):
-        return None
-    if inner.pinned or inner.output.sole_user is not node:
-        return None
-    keep = node.key == "Unsqueeze"
-    rank = edit.rank(inner.inputs[0])
-    reduced, named = axes_of(inner, rank, edit), axes_of(node, rank, edit)
-    if bool(inner.attributes.get("keepdims", 1)) == keep or reduced is None or named is None:
-        return None
-    if sorted(reduced) != sorted(named):
-        return None
-    return edit.copy(inner, inner.inputs, keepdims=int(keep)).output
-
-
-@rewrite(Reduction)
-def reduce_without_transpose(node: Node, edit: Rewriter) -> Value | None:
-    """Reduce(Transpose(x), keepdims=0) -> Reduce(x), where the axes that remain are in order"""
-    inner = node.inputs[0].produced_by("Transpose")
-    if inner is None or Reduction(node).keeps_dims:
-        return None
-    perm = permutation(inner, edit)
-    axes = None if perm is None else axes_of(node, len(perm), edit)
-    if perm is None or axes is None:
-        return None
-    remaining = [axis for place, axis in enumerate(perm) if place not in axes]
-    if remaining != sorted(remaining):
-        return None
-    if has_trait(node, Trait.APPROXIMATE):
-        edit.changes(Inexact.ROUNDING)
-    reduced = sorted(perm[axis] for axis in axes)
-    return edit.add(node.op_type, inner.inputs[0], axes=reduced, keepdims=0)

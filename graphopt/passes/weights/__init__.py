@@ -2,5 +2,6 @@
 
 from graphopt.passes.weights import (  # noqa: F401
     joined_products,
+    normalizations,
     scaling,
 )

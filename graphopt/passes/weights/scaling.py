@@ -9,32 +9,34 @@ import numpy as np
 from graphopt.analyses import SENSITIVITIES
 from graphopt.analyses.linearity import stretches
 from graphopt.ir import Array, Node, Tensor, Value
+from graphopt.ops import Reshaping, is_a
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Inexact, Rewriter
-from graphopt.rewrite.building.folding import NODE_BYTES
+from graphopt.rewrite.building.reshapes import permutation
 from graphopt.rewrite.matching.affine import (
     AFFINE,
+    LARGE_OFFSET,
     Affine,
     as_affine,
+    derived_name,
     is_own,
     is_power_of_two,
     operand_of,
     parameter,
+    pays_for,
     rounded,
     scaled,
-    statistics,
     stored,
     would_cancel,
 )
 from graphopt.rewrite.matching.formulas import private
+from graphopt.symbolic import product
 
 rewrite = RulePass(
     "fold-into-weights",
     "Absorb BatchNormalization and arithmetic with constants into weights and biases.",
     preserves=SENSITIVITIES,
 )
-
-_LARGE_OFFSET = "a large offset must be applied before anything is rounded"
 
 
 class _Layer(NamedTuple):
@@ -61,6 +63,34 @@ def fold_into_layer(node: Node, edit: Rewriter) -> Value | None:
     return _apply(layer, step, edit)
 
 
+@rewrite(*AFFINE)
+def fold_through_view(node: Node, edit: Rewriter) -> Value | None:
+    """Squeeze(Conv(x, w)) + b -> Squeeze(Conv(x, w, b)); also behind a Reshape or a Transpose"""
+    operand = operand_of(node)
+    view = operand.producer if operand.sole_user else None
+    if view is None or view.pinned or not (view.key == "Transpose" or is_a(view, Reshaping)):
+        return None
+    layer = _layer(view.inputs[0], edit)
+    if layer is None or (layer.node.key == "MatMul" and layer.adder is None):
+        return None
+    step, axis = as_affine(node, edit), _axis_behind(view, layer.axis, edit)
+    if step is None or axis is None or not step.is_along(axis, layer.channels):
+        return None
+    result = _apply(layer, step, edit)
+    return result and edit.copy(view, [result, *view.inputs[1:]]).output
+
+
+def _axis_behind(view: Node, axis: int, edit: Rewriter) -> int | None:
+    """Where an axis ends up, if it stays whole. Both are counted from the end."""
+    before, after = edit.shape(view.inputs[0]) or (), edit.shape(view.output) or ()
+    if view.key == "Transpose":
+        perm = permutation(view, edit)
+        return None if perm is None else perm.index(axis + len(perm)) - len(perm)
+    size, block = before[axis], product(before[axis:][1:])
+    places = range(-len(after), 0)
+    return next((a for a in places if after[a] == size and product(after[a:][1:]) == block), None)
+
+
 @rewrite("Mul", "Div")
 def fold_factor_through_moves(node: Node, edit: Rewriter) -> Value | None:
     """Transpose(Reshape(MatMul(x, w))) * s -> Transpose(Reshape(MatMul(x, w * s)))
@@ -79,52 +109,6 @@ def fold_factor_of_other_operand(node: Node, edit: Rewriter) -> Value | None:
         return None
     scaled = _scale_source(node.inputs[0], scaler, edit)
     return scaled and edit.copy(node, [scaled, step.operand]).output
-
-
-@rewrite(*AFFINE, changes=Inexact.ROUNDING)
-def fold_into_normalization(node: Node, edit: Rewriter) -> Value | None:
-    """LayerNormalization(x, g, b) * s + t -> LayerNormalization(x, g * s, b * s + t), and others"""
-    operand = operand_of(node)
-    norm = operand.produced_by(
-        "BatchNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"
-    )
-    if norm is None or operand.sole_user is None or len(norm.outputs) > 1:
-        return None
-    step, gain, given = as_affine(node, edit), parameter(norm.inputs[1], edit), norm.optional(2)
-    bias = np.zeros(1) if given is None else parameter(given, edit)
-    if step is None or gain is None or bias is None or gain.ndim != 1 or bias.ndim != 1:
-        return None
-    is_by_channel = norm.key in ("BatchNormalization", "InstanceNormalization")
-    if not step.is_along(1 - (edit.rank(operand) or 0) if is_by_channel else -1, len(gain)):
-        return None
-    if norm.key == "RMSNormalization" and step.shifts:
-        return None
-    if would_cancel(bias, edit.dtype(operand)):
-        return edit.decline(_LARGE_OFFSET)
-    changed = {1: gain * step.scale} if step.scales else {}
-    if step.shifts or (step.scales and bias.any()):
-        changed[2] = bias * step.scale + step.shift + np.zeros_like(gain)
-    return _with_parameters(norm, norm.inputs[0], changed, node, edit)
-
-
-@rewrite("BatchNormalization", changes=Inexact.ROUNDING)
-def fold_into_statistics(node: Node, edit: Rewriter) -> Value | None:
-    """BatchNormalization(x * s + t) -> BatchNormalization(x), with another scale and mean"""
-    inner = node.inputs[0].produced_by("Add", "Sub", "Mul", "Div")
-    if inner is None or inner.output.sole_user is None:
-        return None
-    step, found = as_affine(inner, edit), statistics(node, edit)
-    if step is None or found is None or not edit.same_shape(step.operand, inner.output):
-        return None
-    gain, _, mean, variance = found
-    if not step.scale.all() or not step.is_along(1 - (edit.rank(inner.output) or 0), len(gain)):
-        return None
-    spread = np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
-    if would_cancel(step.shift / spread, edit.dtype(inner.output)):
-        return edit.decline(_LARGE_OFFSET)
-    changed = {1: gain * step.scale} if step.scales else {}
-    changed[3] = (mean - step.shift) / step.scale
-    return _with_parameters(node, step.operand, changed, inner, edit)
 
 
 def _layer(output: Value, edit: Rewriter) -> _Layer | None:
@@ -162,7 +146,7 @@ def _apply(layer: _Layer, step: Affine, edit: Rewriter) -> Value | None:
         return None
     if step.shifts or not is_power_of_two(step.scale):
         if would_cancel(old * np.maximum(np.abs(step.scale), 1), layer.weight.dtype):
-            return edit.decline(_LARGE_OFFSET)
+            return edit.decline(LARGE_OFFSET)
         edit.changes(Inexact.ROUNDING)
     bias: Value | Array | None = layer.bias
     changes_bias = step.shifts or bool(old.any())
@@ -171,7 +155,7 @@ def _apply(layer: _Layer, step: Affine, edit: Rewriter) -> Value | None:
         if node.key.startswith("Conv"):
             data = np.broadcast_to(data, layer.channels)
         # Beside a weight of the layer's own, one more vector is nothing.
-        is_free = (owns_weight and data.size <= layer.channels) or _pays_for(
+        is_free = (owns_weight and data.size <= layer.channels) or pays_for(
             data.size * layer.weight.dtype.bits // 8, [layer.bias, *edit.root.inputs]
         )
         bias = rounded(data, layer.weight.dtype)
@@ -181,9 +165,9 @@ def _apply(layer: _Layer, step: Affine, edit: Rewriter) -> Value | None:
         weight = _scaled_weight(layer, step.scale) if owns_weight else None
         if weight is None:
             return None
-        w = edit.constant(weight, _derived_name(w))
+        w = edit.constant(weight, derived_name(w))
     if isinstance(bias, np.ndarray):
-        bias = edit.constant(bias, _derived_name(layer.bias))
+        bias = edit.constant(bias, derived_name(layer.bias))
     if node.key == "MatMul":
         product = edit.copy(node, [x, w]).output if step.scales else node.output
         return product if bias is None else edit.add("Add", product, bias)
@@ -257,30 +241,3 @@ def _channels_of(part: Value, layer: _Layer, edit: Rewriter) -> Array | None:
     if len(sizes) != len(shapes):
         return None
     return np.repeat(np.arange(len(sizes)) == part.index, sizes)
-
-
-def _with_parameters(
-    norm: Node, x: Value, changed: dict[int, Array], step: Node, edit: Rewriter
-) -> Value | None:
-    """The normalization of `x` with other data at these inputs, now that `step` goes."""
-    dtypes = {i: edit.dtype(norm.optional(i) or norm.inputs[1]) for i in changed}
-    added = sum(changed[i].size * dtypes[i].bits // 8 for i in changed)
-    if not _pays_for(added, [*map(norm.optional, changed), *step.inputs]):
-        return None
-    inputs = dict(enumerate([x, *norm.inputs[1:]]))
-    for index, exact in changed.items():
-        data = rounded(exact, dtypes[index])
-        if data is None:
-            return None
-        inputs[index] = edit.constant(data, _derived_name(norm.optional(index)))
-    return edit.copy(norm, inputs.values()).output
-
-
-def _pays_for(added: int, given_up: list[Value | None]) -> bool:
-    """Whether a node and the constants that go with these reads take as many bytes."""
-    freed = (v.constant.nbytes for v in given_up if v and v.constant and len(v.uses) == 1)
-    return added <= NODE_BYTES + sum(freed)
-
-
-def _derived_name(original: Value | None) -> str:
-    return f"{original.name}_folded" if original is not None and original.name else ""

@@ -10,11 +10,18 @@ import numpy as np
 from graphopt.io import SparseTensor
 from graphopt.ir import Array, ArrayTensor, DType, Node, Tensor, Value
 from graphopt.ir.views import MappedTensor, rows_of
-from graphopt.rewrite.building.folding import KEPT_BYTES, MAX_STEPS, SMALL_ELEMENTS, steps_to
+from graphopt.rewrite.building.folding import (
+    KEPT_BYTES,
+    MAX_STEPS,
+    NODE_BYTES,
+    SMALL_ELEMENTS,
+    steps_to,
+)
 from graphopt.rewrite.rewriter import Rewriter
 
 FLOATS = (DType.FLOAT, DType.FLOAT16, DType.DOUBLE)
 AFFINE = ("BatchNormalization", "Add", "Sub", "Mul", "Div")
+LARGE_OFFSET = "a large offset must be applied before anything is rounded"
 
 _MAX_VECTOR = 1 << 20
 _SAFE_FACTOR = 1e9  # No trained float32 weight comes within this factor of the type's limits.
@@ -174,3 +181,13 @@ def _fits(products: Array, dtype: DType) -> bool:
     sizes, limits = np.abs(products), np.finfo(dtype.numpy)
     largest = sizes.max()
     return bool(largest <= limits.max and (largest == 0 or sizes.mean() >= limits.tiny))
+
+
+def pays_for(added: int, given_up: list[Value | None]) -> bool:
+    """Whether a node and the constants that go with these reads take as many bytes."""
+    freed = (v.constant.nbytes for v in given_up if v and v.constant and len(v.uses) == 1)
+    return added <= NODE_BYTES + sum(freed)
+
+
+def derived_name(original: Value | None) -> str:
+    return f"{original.name}_folded" if original is not None and original.name else ""

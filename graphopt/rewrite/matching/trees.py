@@ -8,7 +8,7 @@ if found := edit.match(swapped, value):
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from graphopt.analyses import Queries
@@ -22,8 +22,9 @@ _Bound: TypeAlias = dict["Pattern", Value]
 class Match:
     """The value that each part of a pattern stands for."""
 
-    def __init__(self, bound: _Bound) -> None:
+    def __init__(self, bound: _Bound, result: Value) -> None:
         self._bound = bound
+        self.result = result
 
     def __getitem__(self, part: Pattern) -> Value:
         return self._bound[part]
@@ -41,10 +42,11 @@ class Match:
 class _Search:
     """One attempt, and the failure that got furthest."""
 
-    def __init__(self, ask: Queries, root: Value) -> None:
+    root: Value
+
+    def __init__(self, ask: Queries, progress: int) -> None:
         self.ask = ask
-        self.root = root
-        self.progress = 0
+        self.progress = progress  # With no more parts than these, a failure is no near miss.
         self.reason: str | None = None
 
     def fail(self, bound: _Bound, reason: str) -> None:
@@ -54,6 +56,8 @@ class _Search:
 
 class Pattern:
     """A part that is used twice stands for one value. `a | b` tries `a` first."""
+
+    depth = 0
 
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
@@ -95,6 +99,7 @@ class Scalar(Pattern):
 class _Either(Pattern):
     def __init__(self, *alternatives: Pattern) -> None:
         self.alternatives = alternatives
+        self.depth = max(each.depth for each in alternatives)
 
     def _bindings(self, value: Value, bound: _Bound, search: _Search) -> Iterator[_Bound]:
         for alternative in self.alternatives:
@@ -105,6 +110,7 @@ class _Operation(Pattern):
     def __init__(self, key: str, *operands: Pattern, shared: bool = False, **settings: Any) -> None:
         self.key = key
         self.operands = operands
+        self.depth = 1 + max((each.depth for each in operands), default=0)
         self.shared = shared
         self.settings = settings
 
@@ -114,7 +120,7 @@ class _Operation(Pattern):
             search.fail(bound, f"'{value.name}' doesn't come from a {self.key}")
             return
         bound = {**bound, self: value}
-        if not (self.shared or value is search.root or len(value.users) == 1):
+        if not (self.shared or value is search.root or _has_one_reader(value)):
             search.fail(bound, f"other nodes read the result of the {self.key} too")
         elif self._has_settings(node, bound, search):
             yield from self._operands(node.inputs, 0, bound, search)
@@ -141,6 +147,10 @@ class _Operation(Pattern):
             yield from self._operands(inputs, index + 1, further, search)
 
 
+def _has_one_reader(value: Value) -> bool:
+    return len(value.uses) == 1 or (len(value.uses) == 2 and len(value.users) == 1)
+
+
 class _Operations:
     """`op.Add(a, b)` is the result of an Add of `a` and `b`, in either order.
 
@@ -155,8 +165,21 @@ class _Operations:
 op = _Operations()
 
 
-def match_tree(pattern: Pattern, value: Value, ask: Queries) -> Match | str | None:
-    """The first match; or else why there is none, if any node of the pattern was there."""
-    search = _Search(ask, value)
-    bound = next(pattern.bindings(value, {}, search), None)
-    return search.reason if bound is None else Match(bound)
+def match_tree(
+    pattern: Pattern, candidates: Iterable[Value], given: Mapping[Pattern, Value], ask: Queries
+) -> Match | str | None:
+    """The first match; or else why there is none, if it is a near miss."""
+    search = _Search(ask, len(given) + 1)
+    for search.root in candidates:
+        if (bound := next(pattern.bindings(search.root, dict(given), search), None)) is not None:
+            return Match(bound, search.root)
+    return search.reason
+
+
+def onward(value: Value, steps: int) -> Iterator[Value]:
+    """The results of a few nodes downstream, each the first user of the one before."""
+    for _ in range(steps):
+        user = next(iter(value.uses), (None,))[0]
+        if user is None or user.graph is not value.graph or not user.outputs:
+            return
+        yield (value := user.output)
