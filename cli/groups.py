@@ -133,14 +133,18 @@ def replica_options(
 def verify_options(
     context: typer.Context,
     input_data: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.npz", help="Verify on these inputs, not on generated ones."),
+        list[Path] | None,
+        repeatable("PATH", "Use these inputs: an .npz file, or a folder of them or of test data."),
     ] = None,
     rtol: Annotated[
         float | None, typer.Option(metavar="X", min=0, help="Relative tolerance of verification.")
     ] = None,
     atol: Annotated[
         float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance of verification.")
+    ] = None,
+    max_error: Annotated[
+        float | None,
+        typer.Option(metavar="E", min=0, help="The most relative error that an output may have."),
     ] = None,
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, help="Seed of the generated inputs. Default: 0")
@@ -152,4 +156,4 @@ def verify_options(
     for name in () if context.params.get("verify", True) else VerifyOptions._fields:
         if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE":
             raise UsageError(f"--{name.replace('_', '-')} does nothing without --verify")
-    return VerifyOptions(input_data=input_data, rtol=rtol, atol=atol, seed=seed)
+    return VerifyOptions(input_data, rtol, atol, seed, max_error)

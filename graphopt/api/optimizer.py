@@ -161,7 +161,12 @@ class Job:
             history = History(self.journal.changes, self._replay) if rank == 0 else None
             original = self.recipe.specialized(self.sources[rank])
             verdict = verify(
-                original, model, self.verify_options, annotations=types, history=history
+                original,
+                model,
+                self.verify_options,
+                assumed=self.recipe.assumed,
+                annotations=types,
+                history=history,
             )
             building.add_verdict(report, verdict)
             if verdict.outcome == "failed":

@@ -10,8 +10,9 @@ from graphopt.api.extensions import extended
 from graphopt.findings import Exit
 from graphopt.inference import Inference, Pins, apply_pins, infer_model
 from graphopt.io import read_model, require_weights
+from graphopt.options.assumptions import Assumption
 from graphopt.report import building
-from graphopt.report.model import Difference, Report, Size
+from graphopt.report.model import Difference, Report, Size, Trade
 
 if TYPE_CHECKING:
     from graphopt.verify import VerifyOptions
@@ -32,19 +33,22 @@ def verify_files(
     original: Path,
     candidate: Path,
     options: VerifyOptions,
+    assume: Sequence[str],
     ops: Any,
     trust_declared: bool,
     **pins: Any,
 ) -> Report:
     from graphopt.verify.verdict import prepare_verification, verify
 
+    assumed = Assumption.named(assume)
     prepare_verification(options)
     with extended(ops):
         models = [read_model(original), read_model(candidate)]
         for model in models:
             require_weights(model)
-        verdict = verify(models[0], models[1], options, pins=Pins(**pins))
+        verdict = verify(models[0], models[1], options, pins=Pins(**pins), assumed=assumed)
     report = Report("verify", str(original), [str(candidate)])
+    report.trades += [Trade(f"--assume {each.label}", each.meaning) for each in assumed]
     building.add_verdict(report, verdict)
     report.exit_code = int(Exit.VERIFICATION if verdict.outcome == "failed" else Exit.OK)
     return report

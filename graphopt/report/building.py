@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from graphopt.pipeline import Step, Timer
     from graphopt.replica import Replicas
     from graphopt.rewrite import Journal
-    from graphopt.verify.verdict import Verdict
+    from graphopt.verify.tally import Verdict
 
 
 def examination(command: str, inference: Inference) -> Report:
@@ -138,7 +138,14 @@ def sweep_of(inference: Inference, axes: Mapping[str, Sequence[int]]) -> list[da
 def add_verdict(report: Report, verdict: Verdict) -> None:
     outputs = [data.Comparison(*output) for output in verdict.outputs]
     report.verification = data.Verification(
-        verdict.outcome, list(verdict.runs), outputs, verdict.inner_tensors
+        verdict.outcome,
+        list(verdict.runs),
+        outputs,
+        verdict.inner_tensors,
+        verdict.inner_compared,
+        tuple(verdict.unexercised),
+        tuple(data.ErrorGrowth(*layer) for layer in verdict.layers),
+        verdict.approximate,
     )
     report.findings += verdict.findings
 

@@ -155,6 +155,17 @@ class Comparison(NamedTuple):
     outcome: Literal["same", "different", "not verified"]
     error: float | None
     note: str | None
+    relative_error: float | None = None
+    cosine: float | None = None
+    top1_agreement: float | None = None
+
+
+class ErrorGrowth(NamedTuple):
+    """The relative error before a node, and after it."""
+
+    node: str
+    before: float
+    after: float
 
 
 class Verification(NamedTuple):
@@ -164,6 +175,10 @@ class Verification(NamedTuple):
     runs: list[dict[str, int]]
     outputs: list[Comparison]
     inner_tensors: int
+    inner_compared: int = 0
+    unexercised: tuple[str, ...] = ()
+    layers: tuple[ErrorGrowth, ...] = ()
+    approximate: bool = False
 
 
 class Explanation(NamedTuple):

@@ -124,17 +124,25 @@ def verification(report: Report, everything: bool) -> Iterator[Block]:
         return
     yield Heading("Verification")
     same = sum(output.outcome == "same" for output in result.outputs)
-    inner = f" and {counted(result.inner_tensors, 'inner tensor')}" if result.inner_tensors else ""
-    outputs = f"{same} of {counted(len(result.outputs), 'output')}"
-    yield Line(f"{result.outcome}: {outputs}{inner} the same in {counted(len(result.runs), 'run')}")
-    others = [output for output in result.outputs if everything or output.outcome != "same"]
-    shown, rest = _cut(others, _SHOWN_ROWS, everything, "more output")
-    rows = [
-        (c.name, c.outcome, "" if c.error is None else f"error {c.error:.2g}", c.note or "")
-        for c in shown
-    ]
+    agreeing = f"{same} of {counted(len(result.outputs), 'output')}"
+    if result.inner_compared:
+        agreeing += (
+            f" and {result.inner_tensors} of {counted(result.inner_compared, 'inner tensor')}"
+        )
+    yield Line(f"{result.outcome}: {agreeing} the same in {counted(len(result.runs), 'run')}")
+    sizes = Counter(", ".join(f"{n}={size}" for n, size in run.items()) for run in result.runs)
+    runs, rest = _cut(
+        [pair for pair in sizes.items() if pair[0]], _SHOWN_ROWS, everything, "more size"
+    )
+    yield from [Table(None, [(counted(n, "run"), text) for text, n in runs], [0])] if runs else []
+    yield from rest
+    listed = [c for c in result.outputs if everything or result.approximate or c.outcome != "same"]
+    shown, rest = _cut(listed, _SHOWN_ROWS, everything, "more output")
+    rows = [(c.name, c.outcome, wording.closeness(c), c.note or "") for c in shown]
     yield from [Table(None, rows)] if rows else []
     yield from rest
+    layers = [(each.node, f"{each.before:.2g}", f"{each.after:.2g}") for each in result.layers]
+    yield from [Table(("error grows most at", "from", "to"), layers, (1, 2))] if layers else []
 
 
 def sweep(report: Report) -> Iterator[Block]:

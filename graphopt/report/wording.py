@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from graphopt.findings import Finding
-from graphopt.report.model import Agreement, Constraint, Missing, Report, Size
+from graphopt.report.model import Agreement, Comparison, Constraint, Missing, Report, Size
 
 _UNPRINTABLE = re.compile(r"[^ -~]")
 
@@ -74,3 +74,12 @@ def _scaled(count: int, units: tuple[str, ...]) -> str:
         return f"{count}{units[0]}"
     power = min((len(str(abs(count))) - 1) // 3, len(units) - 1)
     return f"{count / 1000**power:.1f}{units[power]}"
+
+
+def closeness(output: Comparison) -> str:
+    figures = (
+        ("relative error {:.2g}", output.relative_error),
+        ("cosine {:.5f}", output.cosine),
+        ("top-1 {:.1%}", output.top1_agreement),
+    )
+    return ", ".join(form.format(figure) for form, figure in figures if figure is not None)

@@ -1,36 +1,22 @@
-"""Deciding whether a candidate's results are the original's, rounding aside."""
+"""Deciding whether a candidate's results in one run are the original's, rounding aside."""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from graphopt.inference import Inference
 from graphopt.io import Annotations
-from graphopt.ir import Model, Node, Value
+from graphopt.ir import Graph, Model, Node, Value
 from graphopt.verify import survey
-from graphopt.verify.measuring import Gap, Tolerance, worst
-from graphopt.verify.options import VerifyOptions
-from graphopt.verify.runtime import Feed, Results, RunError, Runtime
-from graphopt.verify.staging import Staged, sample_of, shape_of
-
-_NOISE_ULPS = (2, 4, 8, 8)  # One noisy run of the original for each.
-_NOISE_MARGIN = 8  # A difference is real if it is this many times what the noise causes.
-_CHAOS = 1e-2  # A tensor that rounding moves this much can't vouch for anything.
-
-
-class Outcome(enum.IntEnum):
-    """From best to worst."""
-
-    SAME = 0
-    RANDOM = 1
-    CHAOTIC = 2
-    DIFFERENT = 3
+from graphopt.verify.inputs import Style
+from graphopt.verify.measuring import NO_GAP, Gap, has_numbers
+from graphopt.verify.reference import Reference
+from graphopt.verify.rounding import Doubt, Outcome, Standard
+from graphopt.verify.runtime import Results, RunError, Runtime
+from graphopt.verify.staging import Staged, take_samples
+from graphopt.verify.trials import Trial
 
 
 class Judgement(NamedTuple):
@@ -38,130 +24,164 @@ class Judgement(NamedTuple):
     gap: Gap
 
 
-class Reference:
-    """The original, and its results: plain, probed, and with rounding noise."""
-
-    def __init__(
-        self, inference: Inference, options: VerifyOptions, runtime: Runtime, folder: Path
-    ) -> None:
-        self.inference = inference
-        self.runtime = runtime
-        self.folder = folder
-        self.seed = options.seed
-        self.staged = Staged(inference.model, None, folder / "original")
-        self.unseeded = survey.unseeded(inference.model.graph)
-        self.random = survey.random_values(inference.model.graph)
-        self.is_random = any(map(survey.is_random, inference.model.graph))
-        rtol = survey.default_rtol(inference) if options.rtol is None else options.rtol
-        self.tolerance = Tolerance(rtol, options.atol)
-        self.strict = options.rtol is not None or options.atol is not None
-        self._paths: dict[tuple[tuple[str, ...], int | None], Path] = {}
-
-    def run(self, feed: Feed, probes: Sequence[str] = (), noise: int | None = None) -> Results:
-        key = (tuple(probes), noise)
-        if noise is not None:
-            rng = np.random.default_rng([self.seed, noise])
-            factors = survey.rounding_noise(self.inference, _NOISE_ULPS[noise], rng)
-            feed = {name: _nudged(data, _NOISE_ULPS[noise], rng) for name, data in feed.items()}
-        if key not in self._paths:
-            self._paths[key] = self.staged.variant(
-                self.unseeded, probes, None if noise is None else factors
-            )
-        return self.runtime.run(self._paths[key], feed, fresh=self.is_random)
-
-    def noisy_runs(self, feed: Feed, probes: Sequence[str]) -> Iterator[Results]:
-        for number in range(len(_NOISE_ULPS)):
-            try:
-                yield self.run(feed, probes, number)
-            except RunError:
-                continue
+class Examination(NamedTuple):
+    problem: str | None
+    variable: str | None
+    outputs: dict[str, Judgement]
+    inner: dict[str, Judgement]  # Empty unless they were needed.
+    actual: Results
 
 
 class Judge:
-    """Compares one candidate with the reference. A RunError means that the candidate fails."""
+    """Compares one candidate, on its own runtime, with the reference."""
 
     def __init__(
-        self, reference: Reference, model: Model, annotations: Annotations | None, name: str
+        self,
+        reference: Reference,
+        standard: Standard,
+        model: Model,
+        annotations: Annotations | None,
+        runtime: Runtime,
+        name: str,
     ) -> None:
         self.reference = reference
+        self.standard = standard
         self.model = model
-        self.staged = Staged(model, annotations, reference.folder / name)
-        self.unseeded = survey.unseeded(model.graph)
+        self.runtime = runtime
+        unseeded = survey.unseeded(model.graph)
+        self.staged = Staged(model, annotations, reference.folder / name, unseeded)
         # With a seed from the same name, twin random nodes draw the same numbers.
-        self.draws_alike = all(
+        draws_alike = runtime is reference.runtime and all(
             name in reference.unseeded
             and node.function is None
             and _alike(node, reference.unseeded[name])
-            for name, node in self.unseeded.items()
+            for name, node in unseeded.items()
         )
-        self._paths: dict[tuple[str, ...], Path] = {}
+        self.incomparable = set() if draws_alike else reference.random
 
     @cached_property
     def probes(self) -> list[str]:
-        return survey.shared_tensors(self.reference.inference, self.model)
+        return survey.shared_tensors(self.reference.flow, self.model)
 
-    def outputs(self, feed: Feed, expected: Results) -> dict[str, Judgement]:
-        return self._judge(feed, expected, (), [port.name for port in self.model.graph.ports])
+    @cached_property
+    def _probed(self) -> Path:
+        return self.staged.inspected(self.probes, {})
 
-    def inner_tensors(self, feed: Feed) -> dict[str, Judgement]:
-        """Empty if the models can't be probed."""
+    def examine(self, trial: Trial, *, thorough: bool, look_inside: bool = False) -> Examination:
+        """With `thorough`, inner tensors stand in for outputs that can't be compared."""
         try:
-            expected = self.reference.run(feed, self.probes) if self.probes else {}
-            return self._judge(feed, expected, self.probes, self.probes) if expected else {}
+            actual = self._run(self.runtime, self.staged.plain, trial, ())
+        except RunError as error:
+            verb = "load" if error.loading else "run where the original does"
+            return Examination(f"the candidate doesn't {verb}: {error}", None, {}, {}, {})
+        gaps = self._gaps(trial, trial.expected, actual)
+        outputs = self._judge(trial, trial.expected, actual, gaps, None)
+        worst = max((judgement.outcome for judgement in outputs.values()), default=Outcome.SAME)
+        is_grave = worst is Outcome.DIFFERENT or any(gap.reshaped for gap in gaps.values())
+        wanted = look_inside or is_grave or (thorough and worst is not Outcome.SAME)
+        inner = self._inside(trial) if wanted else {}
+        for name, judgement in outputs.items():
+            # Where the inner tensors show how little rounding there was, it excuses less.
+            closer = inner.pop(name, judgement)
+            if judgement.outcome is not Outcome.CHAOTIC:
+                continue
+            if closer.outcome is Outcome.DIFFERENT:
+                outputs[name] = closer
+            elif judgement.gap.reshaped and not _only_resized(inner):
+                outputs[name] = judgement._replace(outcome=Outcome.DIFFERENT)
+        judged, graph = inner | outputs, self.reference.inference.model.graph
+        differing = _lasting_differences(graph, judged) if self.standard.max_error is None else []
+        differing += [name for name in outputs if outputs[name].outcome is Outcome.DIFFERENT]
+        if not differing:
+            return Examination(None, None, outputs, inner, actual)
+        first = differing[0]
+        return Examination(self._problem(first, judged[first].gap), first, outputs, inner, actual)
+
+    def _problem(self, name: str, gap: Gap) -> str:
+        if (most := self.standard.max_error) is None or gap.reshaped:
+            return f"the results first differ at {name}: {gap.detail}"
+        return f"the relative error of {name} is {gap.relative:.3g}, past --max-error {most:g}"
+
+    def _inside(self, trial: Trial) -> dict[str, Judgement]:
+        """The inner tensors that hold numbers, and the outputs again. Empty if probing fails."""
+        reference = self.reference
+        if len(trial.rows) > 1 or not self.probes:
+            return {}
+        try:
+            expected = reference.inspect(trial.rows, self.probes, {})
+            actual = self._run(reference.runtime, self._probed, trial, self.probes)
         except RunError:
             return {}
+        expected = {name: result for name, result in expected.items() if has_numbers(result)}
+        gaps = self._gaps(trial, expected, actual)
+        identical = {name: gap is NO_GAP for name, gap in gaps.items()}
+        apart = survey.rounding_apart(reference.inference.model.graph, identical)
+        return self._judge(trial, expected, actual, gaps, apart)
+
+    def _gaps(self, trial: Trial, expected: Results, actual: Results) -> dict[str, Gap]:
+        tolerance = self.standard.tolerance._replace(nan_as_infinity=trial.style is Style.SPOILED)
+        return {name: tolerance.gap(result, actual.get(name)) for name, result in expected.items()}
 
     def _judge(
-        self, feed: Feed, expected: Results, probes: Sequence[str], names: Sequence[str]
+        self,
+        trial: Trial,
+        expected: Results,
+        actual: Results,
+        gaps: dict[str, Gap],
+        noise_on: Collection[Value] | None,
     ) -> dict[str, Judgement]:
-        reference = self.reference
+        standard = self.standard
+        outcomes = dict.fromkeys(gaps.keys() & self.incomparable, Outcome.RANDOM)
+        comparable = {name: gap for name, gap in gaps.items() if name not in outcomes}
+        if (most := standard.max_error) is not None:
+            outcomes |= {
+                n: Outcome.DIFFERENT for n, gap in comparable.items() if gap.relative > most
+            }
+        elif doubts := {
+            name: Doubt(expected[name], actual.get(name), gap, standard)
+            for name, gap in comparable.items()
+            if not gap.tolerated
+        }:
+            self._weigh(trial, doubts, noise_on)
+            outcomes |= {name: doubt.outcome for name, doubt in doubts.items()}
+        return {n: Judgement(outcomes.get(n, Outcome.SAME), gap) for n, gap in gaps.items()}
 
-        def gap(results: Results, name: str) -> Gap:
-            keys = (shape_of(name), sample_of(name)) if probes else (name,)
-            return worst([reference.tolerance.gap(expected[key], results[key]) for key in keys])
+    def _weigh(self, trial: Trial, doubts: dict[str, Doubt], on: Collection[Value] | None) -> None:
+        probes = () if on is None else self.probes
+        for strong, steps in (
+            (False, self.standard.weak_noise),
+            (True, self.standard.strong_noise),
+        ):
+            runs = self.reference.noisy_runs(trial.rows, probes, steps, on)
+            while wanting := [name for name in doubts if doubts[name].wants(strong=strong)]:
+                if (results := next(runs, None)) is None:
+                    break
+                for name in wanting:
+                    doubts[name].weigh(results[name], strong=strong)
 
-        actual = self._run(feed, probes)
-        gaps = {name: gap(actual, name) for name in names}
-        comparable = [n for n in names if self.draws_alike or n not in reference.random]
-        noise = {name: 0.0 for name in comparable if not gaps[name].tolerated}
-        noisy_runs = reference.noisy_runs(feed, probes)
-        while any(self._outcome(gaps[n], noise[n]) is Outcome.DIFFERENT for n in noise):
-            if (results := next(noisy_runs, None)) is None:
-                break
-            noise = {name: max(error, gap(results, name).error) for name, error in noise.items()}
-        outcomes = {name: self._outcome(gaps[name], error) for name, error in noise.items()}
-        return {
-            name: Judgement(
-                max(outcomes.get(name, Outcome.SAME), Outcome(name in reference.random)), gaps[name]
-            )
-            for name in names
-        }
-
-    def _outcome(self, gap: Gap, noise: float) -> Outcome:
-        """For a gap that is past the tolerance, given the one that rounding alone causes."""
-        if not noise or gap.error > _NOISE_MARGIN * noise:
-            return Outcome.DIFFERENT
-        if max(gap.error, noise) > _CHAOS:
-            return Outcome.CHAOTIC
-        return Outcome.DIFFERENT if self.reference.strict else Outcome.SAME
-
-    def _run(self, feed: Feed, probes: Sequence[str]) -> Results:
-        if (key := tuple(probes)) not in self._paths:
-            self._paths[key] = self.staged.variant(self.unseeded, probes)
-        own = {
-            value.name: feed[value.name] for value in self.model.graph.inputs if value.name in feed
-        }
-        return self.reference.runtime.run(self._paths[key], own, fresh=self.reference.is_random)
+    def _run(self, runtime: Runtime, path: Path, trial: Trial, probes: Sequence[str]) -> Results:
+        adapter = self.reference.adapter
+        feed = adapter.feed(trial.rows)
+        own = {v.name: feed[v.name] for v in self.model.graph.inputs if v.name in feed}
+        results = runtime.run(path, own, fresh=self.reference.is_random)
+        return take_samples(results, probes) | adapter.actual(results)
 
 
-def lasting_differences(reference: Reference, judged: dict[str, Judgement]) -> list[str]:
-    """The inner tensors whose difference reaches further, in order.
+def _only_resized(inner: dict[str, Judgement]) -> bool:
+    """Whether all agrees up to a threshold, past which a few more or fewer items are kept."""
+    kept = [judgement for judgement in inner.values() if not judgement.gap.reshaped]
+    return bool(kept) and all(judgement.outcome is Outcome.SAME for judgement in kept)
+
+
+def _lasting_differences(graph: Graph, judged: dict[str, Judgement]) -> list[str]:
+    """The tensors whose difference reaches an output, in order.
 
     Another tool may reuse a name for another value. Then all that follows from it agrees again.
     """
+    if all(judgement.outcome is not Outcome.DIFFERENT for judgement in judged.values()):
+        return []
     spreads: set[Value] = set()
     lasting = []
-    graph = reference.inference.model.graph
     reaches = set(graph.outputs)
     for node in reversed(graph):
         for value in node.outputs:
@@ -177,11 +197,3 @@ def lasting_differences(reference: Reference, judged: dict[str, Judgement]) -> l
 
 def _alike(ours: Node, theirs: Node) -> bool:
     return ours.key == theirs.key and ours.attributes == theirs.attributes
-
-
-def _nudged(data: Any, ulps: int, rng: np.random.Generator) -> Any:
-    """Whole numbers stay, since they are masks or counts rather than measurements."""
-    if not isinstance(data, np.ndarray) or data.dtype.kind != "f":
-        return data
-    factor = 1 + ulps * float(np.finfo(data.dtype).eps) * rng.choice([-1, 1], data.shape)
-    return np.where(data == np.round(data), data, data * factor).astype(data.dtype)

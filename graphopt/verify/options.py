@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class VerifyOptions(NamedTuple):
-    """Without `input_data`, an .npz file, inputs are generated. Tolerances default by type."""
+    """Without `input_data`, files or folders, inputs are generated. Tolerances default by type.
 
-    input_data: str | os.PathLike[str] | None = None
+    With `max_error`, each output is judged by its relative error instead.
+    """
+
+    input_data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None
     rtol: float | None = None
     atol: float | None = None
     seed: int = 0
+    max_error: float | None = None

@@ -18,7 +18,6 @@ Feed: TypeAlias = dict[str, Any]
 Results: TypeAlias = dict[str, Any]
 
 MAX_SECONDS = 300  # For one run. Generated inputs can make a loop endless.
-_OPEN_SESSIONS = 2
 
 
 class RunError(Exception):
@@ -40,6 +39,7 @@ def require_runtime() -> None:
 
 class Runtime:
     def __init__(self) -> None:
+        self.open_models = 2  # How many stay loaded.
         self._worker: subprocess.Popen[bytes] | None = None
         self._recent: list[str] = []
 
@@ -51,7 +51,8 @@ class Runtime:
             self._worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere)
         worker, path = self._worker, str(model)
         assert worker.stdin is not None and worker.stdout is not None
-        self._recent = [*(other for other in self._recent if other != path), path][-_OPEN_SESSIONS:]
+        self._recent = [*(other for other in self._recent if other != path), path]
+        del self._recent[: -self.open_models]
         watchdog = threading.Timer(MAX_SECONDS, worker.kill)
         watchdog.start()
         try:

@@ -1,69 +1,109 @@
-"""The inputs to compare on: those on which the original turns out to run."""
+"""One run of the original, and finding inputs on which it runs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from graphopt.verify.inputs import FLAVOURS, InputMaker, given_feed, read_arrays
-from graphopt.verify.judging import Reference
+import numpy as np
+
+from graphopt.inference import Inference
+from graphopt.verify.inputs import (
+    InputMaker,
+    Landmarks,
+    Setting,
+    SizePlanner,
+    Sizes,
+    Style,
+    given_feeds,
+    profiles_of,
+)
 from graphopt.verify.measuring import is_finite
 from graphopt.verify.options import VerifyOptions
+from graphopt.verify.reference import Reference
 from graphopt.verify.runtime import Feed, Results, RunError
-from graphopt.verify.sizes import SizePlanner, Sizes
-
-_WANTED = 4
+from graphopt.verify.tracing import Place
 
 
 class Trial(NamedTuple):
     sizes: Sizes
-    feed: Feed
+    style: Style | None  # None for the user's own data.
+    setting: Setting
+    rows: Sequence[Feed]
     expected: Results
+    reached: Collection[Place]
+    is_usual: bool = False  # Whether it is much like what the model is made for.
+
+    @property
+    def is_finite(self) -> bool:
+        return all(map(is_finite, self.expected.values()))
 
 
-def trials(reference: Reference, options: VerifyOptions) -> Iterator[Trial]:
-    """Raises RunError if the original runs on nothing."""
-    inference = reference.inference
-    if options.input_data is not None:
-        sizes, feed = given_feed(inference, read_arrays(options.input_data))
-        yield Trial(sizes, feed, reference.run(feed))
-        return
-    planner, maker = SizePlanner(inference), InputMaker(inference, options.seed)
-    found: list[Sizes] = []
-    errors: list[RunError] = []
-    for plan in planner.plans():
-        # Each plan has fallbacks, for models whose constraints inference couldn't state.
-        if trial := next(filter(None, (_try(reference, maker, s, errors) for s in plan)), None):
-            found.append(trial.sizes)
-            yield trial
-        if len(found) == _WANTED:
-            break
-    if not found:
-        raise errors[0]
-    for sizes in planner.emptied(found[0]):
-        if trial := _try(reference, maker, sizes, errors, flavours=1):
-            yield trial
+class Trials:
+    """The landmarks of the `others` count as the original's own do."""
 
+    def __init__(self, reference: Reference, *others: Inference) -> None:
+        inference = reference.inference
+        self.reference = reference
+        self.landmarks = Landmarks(inference, *others)
+        self.profiles = profiles_of(reference.flow, self.landmarks)
+        self.planner = SizePlanner(inference, self.profiles)
+        self.maker = InputMaker(inference, self.profiles, reference.seed)
+        self.settings = self.maker.settings()
+        self.errors: list[RunError] = []
 
-def _try(
-    reference: Reference,
-    maker: InputMaker,
-    sizes: Sizes,
-    errors: list[RunError],
-    flavours: int = FLAVOURS,
-) -> Trial | None:
-    """Finite results are preferred, since NaN agrees with NaN whatever led to it."""
-    fallback = None
-    for flavour in range(flavours):
-        feed = maker.feed(sizes, flavour)
+    def usual(self, plans: Iterable[Sequence[Sizes]], count: int) -> Iterator[Trial]:
+        """One for each plan that runs, up to `count`. Styles and switches take turns."""
+        found = 0
+        for plan in plans:
+            style = Style.FULL if found % 2 else Style.PADDED
+            turn = found % len(self.settings)
+            settings = (self.settings[turn:] + self.settings[:turn])[:4]
+            if trial := next(filter(None, (self.first(plan, style, s) for s in settings)), None):
+                yield trial._replace(is_usual=True)
+                if (found := found + 1) == count:
+                    return
+
+    def first(self, plan: Iterable[Sizes], style: Style, setting: Setting) -> Trial | None:
+        """At the first sizes that run. Tamer values are tried until the results are finite."""
+        for sizes in plan:
+            styles = dict.fromkeys((style, Style.FULL, Style.SMALL, Style.TAME, Style.MARKED))
+            fallback = None
+            for trial in filter(None, (self.draw(sizes, each, setting) for each in styles)):
+                if trial.is_finite:
+                    return trial
+                fallback = fallback or trial
+            if fallback:
+                return fallback
+        return None
+
+    def draw(self, sizes: Sizes, style: Style, setting: Setting) -> Trial | None:
+        """None if the original doesn't run on it."""
+        count = self.reference.adapter.rows if style is not Style.FULL else 1
+        rows = [self.maker.feed(sizes, style, setting) for _ in range(count)]
+        return self.rerun(Trial(sizes, style, setting, rows, {}, ()), {})
+
+    def rerun(self, trial: Trial, changes: Feed) -> Trial | None:
+        rows = self.reference.adapter.admitted([row | changes for row in trial.rows])
         try:
-            trial = Trial(sizes, feed, reference.run(feed))
+            expected, reached = self.reference.run(rows)
         except RunError as error:
             if error.loading:
                 raise
-            errors.append(error)
-            continue
-        if all(map(is_finite, trial.expected.values())):
-            return trial
-        fallback = fallback or trial
-    return fallback
+            self.errors.append(error)
+            return None
+        return trial._replace(rows=rows, expected=expected, reached=reached, is_usual=False)
+
+
+def given_trials(reference: Reference, options: VerifyOptions) -> Iterator[Trial]:
+    """Raises RunError if the original fails on one."""
+    adapter = reference.adapter
+    for sizes, feed in given_feeds(reference.inference, options):
+        # Further rows must differ, or it wouldn't show if they were mixed up.
+        others = ({n: _rolled(feed[n], shift) for n in feed} for shift in range(1, adapter.rows))
+        rows = adapter.admitted([feed, *others])
+        yield Trial(sizes, None, {}, rows, *reference.run(rows), is_usual=True)
+
+
+def _rolled(array: Any, shift: int) -> Any:
+    return np.roll(array, shift, -1) if array.ndim > 1 else array

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import bisect
 import shutil
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from graphopt.findings import Code, Finding
-from graphopt.inference import Pins, infer_model
+from graphopt.findings import Finding, UsageError
+from graphopt.inference import Inference, Pins, infer_model
 from graphopt.io import Annotations
-from graphopt.ir import Model
+from graphopt.ir import DType, Model
+from graphopt.options.assumptions import Assumption
 from graphopt.rewrite import Change
-from graphopt.verify.inputs import read_arrays
-from graphopt.verify.interfaces import interface_difference, narrowed
-from graphopt.verify.judging import Judge, Judgement, Outcome, Reference, lasting_differences
+from graphopt.verify import survey
+from graphopt.verify.adapters import Adapter
+from graphopt.verify.coverage import Coverage
+from graphopt.verify.inputs import Style, read_samples
+from graphopt.verify.interfaces import adapter_between, interface_difference, narrowed
+from graphopt.verify.judging import Examination, Judge
 from graphopt.verify.options import VerifyOptions
+from graphopt.verify.rounding import Standard
 from graphopt.verify.runtime import RunError, Runtime, require_runtime
-from graphopt.verify.trials import Trial, trials
+from graphopt.verify.sampling import INPUT_DATA_HINT, staged_reference
+from graphopt.verify.search import Search
+from graphopt.verify.tally import Tally, Verdict, failure
+from graphopt.verify.trials import Trial, Trials, given_trials
 
 _NO_PINS = Pins()
-_WHY_NOT = {
-    Outcome.RANDOM: "it is random",
-    Outcome.CHAOTIC: "rounding alone moves it as much",
-}
+_LOOKS_INSIDE = 3  # In so many runs, inner tensors stand in for outputs that can't be compared.
 
 
 class History(NamedTuple):
@@ -36,26 +39,13 @@ class History(NamedTuple):
     replay: Callable[[int], Model]
 
 
-class Compared(NamedTuple):
-    name: str
-    outcome: Literal["same", "different", "not verified"]
-    error: float | None
-    note: str | None
-
-
-class Verdict(NamedTuple):
-    outcome: Literal["passed", "partial", "failed"]
-    findings: list[Finding]
-    runs: Sequence[dict[str, int]] = ()
-    outputs: Sequence[Compared] = ()
-    inner_tensors: int = 0  # Those found to agree, where the outputs alone didn't settle it.
-
-
 def prepare_verification(options: VerifyOptions) -> None:
     """Raise now what would otherwise be raised after the long work."""
     require_runtime()
-    if options.input_data is not None:
-        read_arrays(options.input_data)
+    if options.max_error is not None and (options.rtol, options.atol) != (None, None):
+        raise UsageError("--max-error replaces --rtol and --atol: give one or the other")
+    for _ in read_samples(options):
+        pass
 
 
 def verify(
@@ -64,84 +54,84 @@ def verify(
     options: VerifyOptions,
     *,
     pins: Pins = _NO_PINS,
+    assumed: Assumption = Assumption.NONE,
     annotations: Annotations | None = None,
     history: History | None = None,
+    adapter: Adapter | None = None,
+    runtime: Runtime | None = None,
 ) -> Verdict:
-    if problem := interface_difference(original, candidate, pins):
-        return _failed(problem)
-    inference = infer_model(original, narrowed(original, candidate, pins), False)
-    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder, closing(Runtime()) as runtime:
-        reference = Reference(inference, options, runtime, Path(folder))
-        try:
-            return _compare(Judge(reference, candidate, annotations, "candidate"), options, history)
-        except RunError as error:
-            hint = None if error.loading else "give inputs on which it runs with --input-data"
-            return _failed(
-                f"nothing could be compared, as the original doesn't run: {error}", hint=hint
-            )
+    """With an `adapter`, the interfaces may differ. The candidate runs on `runtime`, if given."""
+    with closing(Inference(candidate)) as theirs:
+        if adapter is None:
+            with closing(Inference(original)) as declared:
+                if problem := interface_difference(declared, theirs, pins):
+                    return Verdict("failed", [failure(problem)])
+                adapter, pins = adapter_between(declared, theirs), narrowed(declared, theirs, pins)
+        with (
+            closing(infer_model(original, pins, False)) as ours,
+            staged_reference(ours, adapter, options.seed) as reference,
+        ):
+            precisions = [survey.least_precise(inference) for inference in (ours, theirs)]
+            least = max(precisions, key=survey.RTOL.__getitem__)
+            standard = Standard.of(options, least, survey.has_steps(reference.flow))
+            runtime = runtime or reference.runtime
+            judge = Judge(reference, standard, candidate, annotations, runtime, "candidate")
+            is_halved = len(set(precisions)) > 1 and least not in (DType.FLOAT, DType.DOUBLE)
+            approximate = is_halved or options.max_error is not None
+            trials, coverage = _plan(judge, theirs, options, assumed, approximate)
+            try:
+                return _compare(trials, Tally(judge, coverage, approximate=approximate), history)
+            except RunError as error:
+                message = f"nothing could be compared, as the original doesn't run: {error}"
+                hint = None if error.loading else INPUT_DATA_HINT
+                return Verdict("failed", [failure(message, hint=hint)])
 
 
-def _compare(judge: Judge, options: VerifyOptions, history: History | None) -> Verdict:
-    runs: list[dict[str, int]] = []
-    outputs: dict[str, Judgement] = {}
-    agreeing: set[str] = set()
-    for trial in trials(judge.reference, options):
-        runs.append(trial.sizes)
-        found = _examine(judge, trial, probing=len(runs) == 1)
-        for name, judgement in found.outputs.items():
-            outputs[name] = max(outputs.get(name, judgement), judgement, key=_gravity)
-        agreeing.update(
-            name for name, inner in found.inner.items() if inner.outcome is Outcome.SAME
-        )
+def _plan(
+    judge: Judge, theirs: Inference, options: VerifyOptions, assumed: Assumption, approximate: bool
+) -> tuple[Iterable[Trial], Coverage]:
+    reference, generated = judge.reference, not options.input_data
+    mild = approximate or judge.standard.precision not in (DType.FLOAT, DType.DOUBLE)
+    coverage = Coverage(reference.flow, masks=generated and not mild, variety=generated)
+    reference.trace(coverage.places)
+    if not generated:
+        return given_trials(reference, options), coverage
+    trials = Trials(reference, theirs)
+    # A default that the candidate has made a constant can't be varied in both.
+    kept = {value.name for value in theirs.model.graph.inputs}
+    coverage.watch([p for p in trials.profiles if p.value.initializer is None or p.name in kept])
+    return Search(trials, coverage, judge.standard.tolerance, assumed, mild=mild), coverage
+
+
+def _compare(trials: Iterable[Trial], tally: Tally, history: History | None) -> Verdict:
+    judge, first = tally.judge, None
+    for trial in trials:
+        first = first or trial
+        thorough = tally.looks_inside < _LOOKS_INSIDE
+        look_inside = tally.approximate and trial is first
+        found = judge.examine(trial, thorough=thorough, look_inside=look_inside)
+        tally.add(trial, found)
         if found.problem is not None:
-            finding = _difference(judge, trial, found, history)
-            return Verdict("failed", [finding], runs, _listed(outputs))
-    left_out = {name: _WHY_NOT[j.outcome] for name, j in outputs.items() if j.outcome in _WHY_NOT}
-    if not left_out:
-        return Verdict("passed", [], runs, _listed(outputs))
-    details = tuple(f"{name}: {why}" for name, why in left_out.items())
-    if len(left_out) == len(outputs) and not agreeing:
-        failure = _failed("nothing could be compared", details=details)
-        return failure._replace(runs=runs, outputs=_listed(outputs))
-    message = f"not verified: {', '.join(left_out)}"
-    warning = Finding(Code.PARTLY_VERIFIED, "warning", message, details=details)
-    return Verdict("partial", [warning], runs, _listed(outputs), len(agreeing))
+            return tally.failed(_difference(judge, trial, found, history))
+    if first and tally.left_out() and not tally.inner:
+        found = judge.examine(first, thorough=True, look_inside=True)
+        tally.add(first, found)
+        if found.problem is not None:
+            return tally.failed(_difference(judge, first, found, history))
+    return tally.verdict()
 
 
-class _Found(NamedTuple):
-    problem: str | None
-    variable: str | None
-    outputs: dict[str, Judgement]
-    inner: dict[str, Judgement]
-
-
-def _examine(judge: Judge, trial: Trial, *, probing: bool) -> _Found:
-    """With `probing`, inner tensors stand in for outputs that can't be compared."""
-    try:
-        outputs = judge.outputs(trial.feed, trial.expected)
-    except RunError as error:
-        verb = "load" if error.loading else "run where the original does"
-        return _Found(f"the candidate doesn't {verb}: {error}", None, {}, {})
-    worst = max((judgement.outcome for judgement in outputs.values()), default=Outcome.SAME)
-    looks_inside = worst is Outcome.DIFFERENT or (worst is not Outcome.SAME and probing)
-    inner = judge.inner_tensors(trial.feed) if looks_inside else {}
-    judged = inner | outputs
-    differing = lasting_differences(judge.reference, judged) if looks_inside else []
-    differing += [name for name in outputs if outputs[name].outcome is Outcome.DIFFERENT]
-    if not differing:
-        return _Found(None, None, outputs, inner)
-    first, gap = differing[0], judged[differing[0]].gap
-    return _Found(f"the results first differ at {first}: {gap.detail}", first, outputs, inner)
-
-
-def _difference(judge: Judge, trial: Trial, found: _Found, history: History | None) -> Finding:
+def _difference(judge: Judge, trial: Trial, found: Examination, history: History | None) -> Finding:
     assert found.problem is not None
-    sizes = ", ".join(f"{name}={size}" for name, size in trial.sizes.items())
-    finding = Finding(Code.VERIFICATION_FAILED, "error", found.problem, variable=found.variable)
-    finding = finding._replace(details=(f"with {sizes}",) if sizes else ())
-    if history is None:
+    given = ", ".join(f"{name}={n}" for name, n in (trial.sizes | trial.setting).items())
+    details: tuple[str, ...] = (f"with {given}",) if given else ()
+    if trial.style is Style.SPOILED:
+        details += ("with NaN in the inputs",)
+    finding = failure(found.problem, details=details, hint=_hint(trial))
+    finding = finding._replace(variable=found.variable)
+    if history is None or judge.standard.max_error is not None:
         return finding
-    count = _first_bad_change(judge.reference, trial, history)
+    count = _first_bad_change(judge, trial, history)
     if not 0 < count <= len(history.changes):
         culprit = "the opset upgrade" if count == 0 else "the shapes written into the model"
         return finding._replace(details=(*finding.details, f"at fault: {culprit}"))
@@ -154,34 +144,26 @@ def _difference(judge: Judge, trial: Trial, found: _Found, history: History | No
     )
 
 
-def _first_bad_change(reference: Reference, trial: Trial, history: History) -> int:
+def _hint(trial: Trial) -> str | None:
+    """The assumption that would rule out the inputs on which the models differ."""
+    ruled_out = {
+        "dim-names": any(key.endswith("]") for key in trial.sizes),
+        "nonempty": 0 in trial.sizes.values(),
+        "finite": trial.style is Style.SPOILED,
+    }
+    name = next((name for name in ruled_out if ruled_out[name] and not trial.is_usual), None)
+    return name and f"if such inputs never occur, say so with --assume {name}"
+
+
+def _first_bad_change(judge: Judge, trial: Trial, history: History) -> int:
     """The least number of changes after which the model is wrong, found by bisection."""
 
     def is_wrong(count: int) -> bool:
-        judge = Judge(reference, history.replay(count), None, f"after{count}")
+        model, name = history.replay(count), f"after{count}"
+        other = Judge(judge.reference, judge.standard, model, None, judge.runtime, name)
         try:
-            return _examine(judge, trial, probing=True).problem is not None
+            return other.examine(trial, thorough=True).problem is not None
         finally:
-            shutil.rmtree(judge.staged.path.parent, ignore_errors=True)
+            shutil.rmtree(other.staged.path.parent, ignore_errors=True)
 
     return bisect.bisect_left(range(len(history.changes) + 1), True, key=is_wrong)
-
-
-def _gravity(judgement: Judgement) -> tuple[int, float]:
-    return judgement.outcome, judgement.gap.error
-
-
-def _listed(outputs: dict[str, Judgement]) -> list[Compared]:
-    return [
-        Compared(name, "not verified", None, _WHY_NOT[outcome])
-        if outcome in _WHY_NOT
-        else Compared(name, "same", gap.error, None)
-        if outcome is Outcome.SAME
-        else Compared(name, "different", gap.error, gap.detail)
-        for name, (outcome, gap) in outputs.items()
-    ]
-
-
-def _failed(message: str, *, details: tuple[str, ...] = (), hint: str | None = None) -> Verdict:
-    finding = Finding(Code.VERIFICATION_FAILED, "error", message, details=details, hint=hint)
-    return Verdict("failed", [finding])

@@ -42,6 +42,8 @@ def _open(path: str) -> Any:
     # In the file's order, so that a probe is taken before memory piles up.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.enable_cpu_mem_arena = False
+    # Several models take turns, and the idle threads of one must not spin against the next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 

@@ -89,7 +89,8 @@ def test_input_data_is_used_and_checked():
     text = "(float[N] x) => (float[N] y) <float top = {{{}}}> {{ y = Min(x, top) }}"
     np.savez("far.npz", x=np.array([500.0]))
     np.savez("typo.npz", xx=np.array([1.0]))
-    assert compared(text.format(100), text.format(200)).code == 0
+    np.savez("near.npz", x=np.array([5.0]))
+    assert compared(text.format(100), text.format(200), "--input-data", "near.npz").code == 0
     assert compared(text.format(100), text.format(200), "--input-data", "far.npz").code == 4
     assert compared(text.format(100), text.format(200), "--input-data", "typo.npz").code == 2
     assert compared(text.format(100), text.format(200), "--input-data", "a.onnx").code == 3

@@ -57,8 +57,10 @@ def group_query_attention(op: Site, query: Shape) -> list[Result]:
     q, total = _grouped(op, query)
     cache = Heads(q.batch, positive(op, "kv_num_heads"), total, q.size)
     if (past := shape_of(op, 3)) is not None:
-        expect(op, 3, "past_key", *cache[:2], None, None)
-        # A cache with room to spare is filled in place. One that is quantized may be packed.
+        # A cache that is quantized may be packed. One with room to spare is filled in place.
+        size = q.size if _cache_dtype(op).is_float else None
+        expect(op, 3, "past_key", *cache[:2], None, size)
+        expect(op, 4, "past_value", *cache[:2], None, size)
         length = past[2] if op.attr("sliding_window_cache") else maximum(past[2], total)
         cache = cache._replace(length=length, size=past[3])
     elif op.fact(3):

@@ -1,0 +1,50 @@
+"""Realistic feeds for a model, for calibration and timing."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from graphopt.findings import VerificationError
+from graphopt.inference import Inference, Pins, infer_model
+from graphopt.ir import Model
+from graphopt.verify.adapters import Adapter
+from graphopt.verify.inputs import given_feeds
+from graphopt.verify.options import VerifyOptions
+from graphopt.verify.reference import Reference
+from graphopt.verify.runtime import Feed, RunError, Runtime, require_runtime
+from graphopt.verify.trials import Trials
+
+_NO_PINS = Pins()
+INPUT_DATA_HINT = "give inputs on which it runs with --input-data"
+
+
+def sample_feeds(
+    model: Model, options: VerifyOptions, *, count: int = 4, pins: Pins = _NO_PINS
+) -> list[Feed]:
+    """All of `options.input_data`, or else up to `count` generated feeds on which the model runs.
+
+    The first has a batch of 1, and the size of an image or of a short text.
+    """
+    with closing(infer_model(model, pins, False)) as inference:
+        if options.input_data:
+            return [feed for _, feed in given_feeds(inference, options)]
+        require_runtime()
+        with staged_reference(inference, Adapter(), options.seed) as reference:
+            trials = Trials(reference)
+            plans = itertools.chain.from_iterable(trials.planner.typical() for _ in range(count))
+            try:
+                if feeds := [trial.rows[0] for trial in trials.usual(plans, count)]:
+                    return feeds
+            except RunError as error:
+                raise VerificationError(f"the model doesn't load: {error}") from None
+    raise VerificationError(f"the model doesn't run: {trials.errors[0]}; {INPUT_DATA_HINT}")
+
+
+@contextmanager
+def staged_reference(inference: Inference, adapter: Adapter, seed: int) -> Iterator[Reference]:
+    with tempfile.TemporaryDirectory(prefix="graphopt-") as folder, closing(Runtime()) as runtime:
+        yield Reference(inference, adapter, runtime, Path(folder), seed)
