@@ -83,7 +83,7 @@ class Judge:
         for name, judgement in outputs.items():
             # Where the inner tensors show how little rounding there was, it excuses less.
             closer = inner.pop(name, judgement)
-            if judgement.outcome is not Outcome.CHAOTIC:
+            if judgement.outcome not in (Outcome.CHAOTIC, Outcome.SATURATED):
                 continue
             if closer.outcome is Outcome.DIFFERENT:
                 outputs[name] = closer

@@ -21,9 +21,10 @@ class Outcome(enum.IntEnum):
     """From best to worst."""
 
     SAME = 0
-    RANDOM = 1
-    CHAOTIC = 2
-    DIFFERENT = 3
+    SATURATED = 1  # Nothing is left of it but the last place of a Sigmoid, or the like.
+    RANDOM = 2
+    CHAOTIC = 3
+    DIFFERENT = 4
 
 
 class Standard(NamedTuple):
@@ -69,6 +70,9 @@ class Doubt:
         # A few elements, or whole numbers, may have stood on a threshold.
         self.may_be_tipped = self.is_sparse or (elements.dtype.kind != "f" and not gap.reshaped)
         self.distances = distances(expected, actual, gap.outliers) if self.may_be_tipped else None
+        self.is_last_place = not gap.reshaped and bool(
+            (distances(expected, actual, gap.outliers) <= 4 * _ULP[DType.FLOAT]).all()
+        )
         self.tipped = np.zeros(gap.outliers.size if self.may_be_tipped else 1, bool)
 
     def weigh(self, noisy: Any, *, strong: bool) -> None:
@@ -101,7 +105,9 @@ class Doubt:
             return Outcome.SAME if self.is_sparse else Outcome.CHAOTIC
         if self._within(self.weak):
             is_calm = max(gap.error, self.weak[0]) <= chaos and gap.relative <= chaos / 4
-            return Outcome.SAME if is_calm else Outcome.CHAOTIC
+            if is_calm:
+                return Outcome.SAME
+            return Outcome.SATURATED if self.is_last_place else Outcome.CHAOTIC
         is_jump = standard.stepped and self._within(self.strong)
         return Outcome.CHAOTIC if is_jump else Outcome.DIFFERENT
 

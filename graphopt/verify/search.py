@@ -109,7 +109,9 @@ class Search:
         for base, style in itertools.islice(turns, _EXTRA_TRIALS):
             if self.coverage.is_complete:
                 return
-            if trial := self.trials.draw(base.sizes, style, base.setting):
+            plan = self.trials.planner.crowded(base.sizes), base.sizes
+            draws = (self.trials.draw(sizes, style, base.setting) for sizes in plan)
+            if trial := next(filter(None, draws), None):
                 self.bases.clear()
                 yield from self._offer(trial)
                 if len(self.coverage.inputs) <= _KEPT_TRIALS:

@@ -26,6 +26,7 @@ _USUAL = ((2, 7), (1, 1), (1, 19), (3, 1), (2, 32), (1, 64), (1, 224), (1, 4096)
 _CANDIDATES = (*range(1, 1100), *range(1104, 70_000, 16))
 _MAX_ELEMENTS = 1 << 24
 _MAX_ROW_ELEMENTS = 256  # Up to this, rows are records of a table, and many of them cost little.
+_MAX_CROWD_ELEMENTS = 512
 _MAX_LANDMARK = 1100
 _MOST_VARIANTS = 6  # Of one kind: branches with their own demands, empty dims, split axes.
 _CACHE = re.compile("past|cache|(^|_)kv", re.IGNORECASE)
@@ -75,6 +76,12 @@ class SizePlanner:
             sizes = dict.fromkeys(self.leading, batch)
             if self._set_decoder(sizes, past, new):
                 yield [self._repaired(sizes, self.conditions), sizes]
+
+    def crowded(self, sizes: Sizes) -> Sizes:
+        """With many rows if they are small, so that rare things happen in some."""
+        batches = [name for name, leads in self.leading.items() if leads]
+        variant = self._repaired(sizes | dict.fromkeys(batches, 64), self.conditions)
+        return variant if self._elements(variant) <= _MAX_CROWD_ELEMENTS else sizes
 
     def emptied(self, sizes: Sizes) -> Iterator[Sizes]:
         """Variants with one dim at 0."""
