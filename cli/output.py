@@ -49,11 +49,6 @@ class Output:
         self.config: Path | None = None
         self.progress: Callable[[str], object] = lambda text: None
 
-    @property
-    def shows_times(self) -> bool:
-        """Times would make every report differ, so unasked only the HTML one has them."""
-        return any(format_of(path) == "html" for path in self.files)
-
     def run(self, work: Callable[[], Report]) -> int:
         """Whatever happens, the outcome is a report in the chosen formats, and an exit code."""
         files: Sequence[Path] = ()

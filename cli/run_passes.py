@@ -116,7 +116,7 @@ def run_passes(
         verify=verify and verification,
         replicas=replicas,
         gates=gates,
-        time_passes=time_passes or output.shows_times,
+        time_passes=time_passes,
         instruments=debugging_instruments(check_each, parsing.names(print_after), log),
         progress=output.progress,
         **knowledge,

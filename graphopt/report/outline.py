@@ -47,6 +47,7 @@ class Table(NamedTuple):
 Block: TypeAlias = Heading | Line | Entry | Table | Explanation
 
 _SHOWN_FINDINGS = {"error": 20, "warning": 5, "note": 3}
+_SHOWN_ALIKE = 3
 _SHOWN_GROUPS = 4
 _SHOWN_ROWS = 6
 _SHOWN_DIFFERENCES = 12
@@ -66,7 +67,8 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
     blocks += _facts(report, everything)
     blocks += (*_optimization(report, everything or verbose), *trades(report))
     blocks += declined(report, everything) if everything or verbose else ()
-    blocks += (*replicas(report), *verification(report, everything), *sweep(report))
+    blocks += replicas(report) if everything or _is_about_replicas(report) else ()
+    blocks += (*verification(report, everything), *sweep(report))
     blocks += differences(report, everything)
     if everything and report.variables:
         blocks += (Heading("Variables"), _variables(report.variables))
@@ -76,7 +78,8 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
 def problems(report: Report, everything: bool) -> Iterator[Block]:
     for severity, most in _SHOWN_FINDINGS.items():
         findings = [finding for finding in report.findings if finding.severity == severity]
-        shown, rest = _cut(findings, most, everything, f"more {severity}")
+        alike = [[each] for each in findings] if everything else _alike(findings)
+        shown, rest = _cut(alike, most, everything, f"more {severity}")
         yield from map(_finding, shown)
         yield from rest
     groups, rest = _cut(report.blocked, _SHOWN_GROUPS, everything, "more cause")
@@ -110,6 +113,10 @@ def verdict(report: Report) -> Line:
         parts.append(f"{known} known from the baseline")
     if report.differences is not None:
         parts.append(counted(len(report.differences), "difference"))
+    kinds = [Counter(each.shape_kinds) for each in (report, *(report.reports or ()))]
+    unknown = sum(counts["NO_DESC"] + counts["MISSING_INP"] for counts in kinds)
+    if unknown and report.exit_code == Exit.OK:
+        parts = [*(parts or ["no errors"]), counted(unknown, "unknown shape")]
     text = ", ".join(parts) or "no problems"
     if report.written:
         text += f"; wrote {wording.listed(report.written, 4)}"
@@ -184,8 +191,25 @@ def _side(value: int | str | None) -> str:
     return f"{value:,}" if isinstance(value, int) else value or "-"
 
 
-def _finding(finding: Finding) -> Entry:
+def _alike(findings: list[Finding]) -> list[list[Finding]]:
+    """Findings that differ only in their place or in numbers, if they are many, go together."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        message = finding.message.replace(finding.variable or "\0", "")
+        kind = finding.code, finding.operator, finding.known, re.sub(r"\d+", "", message)
+        groups.setdefault(kind, []).append(finding)
+    parts = ([g] if len(g) > _SHOWN_ALIKE else [[f] for f in g] for g in groups.values())
+    place = {id(finding): index for index, finding in enumerate(findings)}
+    return sorted((part for each in parts for part in each), key=lambda part: place[id(part[0])])
+
+
+def _finding(alike: list[Finding]) -> Entry:
+    finding, *others = alike
     details = [*finding.details, *([f"hint: {finding.hint}"] if finding.hint else [])]
+    if others:
+        places = [place for other in others if (place := other.node or other.variable)]
+        at = f", at {wording.listed(places, 3)}" if places else ""
+        details.append(f"{len(others):,} more like it{at}; --all shows each")
     label = f"{'known ' if finding.known else ''}{finding.severity}[{finding.code}]"
     tone = "faint" if finding.known else finding.severity
     return Entry(label, tone, wording.headline(finding), details)
@@ -303,6 +327,12 @@ def declined(report: Report, everything: bool) -> Iterator[Block]:
     ]
     yield from (Heading("Left alone"), Table(None, rows)) if rows else ()
     yield from rest
+
+
+def _is_about_replicas(report: Report) -> bool:
+    found = report.replicas
+    asked = report.command == "replicas"
+    return found is not None and (asked or found.distributed or bool(found.assumptions))
 
 
 def replicas(report: Report) -> Iterator[Block]:

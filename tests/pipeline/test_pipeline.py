@@ -12,10 +12,12 @@ from graphopt.pipeline import (
     Timer,
     Unit,
     graph_pass,
+    in_order,
     rewrite,
     run_pipeline,
     schedule,
 )
+from graphopt.pipeline.order import STAGES
 from graphopt.rewrite import Journal
 from tests.support import parse
 
@@ -177,3 +179,25 @@ def test_a_rule_that_never_settles_is_stopped():
 @pytest.mark.parametrize("limit", [0, 1, 2])
 def test_a_limit_stops_after_that_many_changes(limit):
     assert keys(run(["remove-no-ops"], journal=Journal(limit))).count("Identity") == 2 - limit
+
+
+def test_each_built_in_pass_has_its_place_in_the_one_list():
+    assert [entry.name for entry in in_order()] == list(STAGES)
+
+
+def test_passes_are_added_and_single_rules_left_out():
+    steps = schedule(skip=["fuse-hard-swish"], enable=["fuse-swish"])
+    rules = {rule.name for step in steps for entry in step for rule in entry.rules}
+    assert {"fuse-swish", "fuse-hard-sigmoid"} <= rules and "fuse-hard-swish" not in rules
+    with pytest.raises(UsageError, match="did you mean 'fuse-gelu'"):
+        schedule(skip=["fuse-gleu"])
+
+
+@pytest.mark.parametrize(("preserves", "expected"), [((), "ppup"), (("order",), "pup")])
+def test_a_provider_runs_again_once_a_change_has_undone_its_work(preserves, expected):
+    ran = []
+    graph_pass("provider", provides=("order",))(lambda unit: ran.append("p"))
+    RulePass("edit", "", preserves=preserves)("Identity")(lambda node, edit: node.inputs[0])
+    graph_pass("user", needs=("order",))(lambda unit: ran.append("u"))
+    run(["provider", "edit", "user"])
+    assert "".join(ran) == expected
