@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("folder")
         ("transformer", "--max-size 1MiB --max-nodes 1000", []),
         ("transformer", "--forbid-op Erf,Loop", ["forbidden-operator"]),
         ("transformer", "--forbid-op ai.onnx::Erf", ["forbidden-operator"]),
-        ("control_flow", "--forbid-op I*", ["forbidden-operator"]),
+        ("control_flow", "--forbid-op L??p", ["forbidden-operator"]),
         ("transformer", "--forbid-op Sofmax* --fail-on warning", ["warnings"]),
         ("transformer", "--forbid-op Erff --fail-on warning", ["warnings"]),
         ("transformer", "--forbid-op FancyActivation --fail-on warning", []),

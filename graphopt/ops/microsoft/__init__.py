@@ -3,5 +3,9 @@
 from graphopt.ops.microsoft import (  # noqa: F401
     activations,
     attention,
+    blocked,
+    forerunners,
+    gating,
+    generation,
     training,
 )

@@ -48,6 +48,30 @@ def multi_head_cost(op: Site, query: Shape, key: Shape | None, value: Shape | No
     return attention_cost(*_multi_head(op, query, key, value))
 
 
+@shape_rule(
+    "com.microsoft::DecoderMaskedMultiHeadAttention",
+    dtype=[None, None, None, lambda op: DType.UNDEFINED],  # The file chooses that of the scores.
+)
+def decoding_attention(op: Site, query: Shape, key: Shape | None) -> list[Result]:
+    """One step of a decoder, which fills its cache in place."""
+    op.rank(query, "the query", 3, 3)
+    heads = positive(op, "num_heads")
+    size = head_size(op, query[2], 3 * heads if key is None else heads, "the query")
+    results: list[Result] = [(*query[:2], heads * size), shape_of(op, 5), shape_of(op, 6)]
+    if len(op.node.outputs) < 4:
+        return results
+    length = key[2] if key is not None and len(key) == 4 else op.data_dependent(3, output=3)
+    return [*results, (query[0], heads, 1, length)]
+
+
+@shape_rule("com.microsoft::SparseAttention")
+def sparse_attention(op: Site, query: Shape) -> list[Result]:
+    op.rank(query, "the query", 3, 3)
+    heads, shared = positive(op, "num_heads"), positive(op, "kv_num_heads")
+    size = head_size(op, query[2], heads if op.fact(1) else heads + 2 * shared, "the query")
+    return [(*query[:2], heads * size), shape_of(op, 3), shape_of(op, 4)]
+
+
 def _cache_dtype(op: Site) -> DType:
     return like(3 if op.fact(3) else 0)(op)
 

@@ -55,7 +55,8 @@ def matmul_with_extras(op: Site, a: Shape, b: Shape) -> Shape:
 
 @shape_rule("com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4")
 def matmul_with_packed_weight(op: Site, a: Shape) -> Shape:
-    y = matmul(op, a, (positive(op, "K"), positive(op, "N")))
+    weight = positive(op, "K"), positive(op, "N")
+    y = matmul(op, a, weight if op.attr("transB", 1) else weight[::-1])
     if op.node.op_type == "MatMulNBits" and not op.attr("weight_prepacked"):
         block = positive(op, "block_size")
         blocks = y[-1] * -(-op.attr("K") // block)

@@ -118,9 +118,10 @@ def _unknown_count(op: Site, axis: int, *indices: int) -> Dim:
     return op.unknown(axis, because)
 
 
-@shape_rule("Range")
-def range_(op: Site, start: Fact, limit: Fact, delta: Fact) -> Shape:
-    numbers = [_scalar(op, index, name) for index, name in enumerate(("start", "limit", "delta"))]
+@shape_rule("Range", "com.microsoft::Range")
+def range_(op: Site, start: Fact, limit: Fact, delta: Fact | None) -> Shape:
+    numbers = [_scalar(op, 0, "start"), _scalar(op, 1, "limit")]
+    numbers.append(1 if delta is None else _scalar(op, 2, "delta"))
     if numbers[2] == 0:
         raise invalid("delta is 0")
     count = None
@@ -131,7 +132,8 @@ def range_(op: Site, start: Fact, limit: Fact, delta: Fact) -> Shape:
             if start.dtype.is_float
             else ceil_div(end - first, step)
         )
-    return (_unknown_count(op, 0, 0, 1, 2) if count is None else at_least_zero(op, 0, count),)
+    given = range(2 if delta is None else 3)
+    return (_unknown_count(op, 0, *given) if count is None else at_least_zero(op, 0, count),)
 
 
 def _float_count(numbers: list[Any], dtype: DType) -> Dim | None:
