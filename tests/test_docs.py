@@ -13,7 +13,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.commands import ROOT, SAMPLES, graphopt, in_subprocess
+from tests.commands import ROOT, SAMPLES, graphopt, in_subprocess, saved
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -104,3 +104,14 @@ def test_links_lead_somewhere(page):
             for h in re.findall("^#+ (.*)", text, re.M)
         )
         assert not anchor or anchor in headings, (target, anchor)
+
+
+@pytest.mark.parametrize(
+    ("index", "body", "left"),
+    [(0, "n = Neg(x) y = Abs(n)", "Abs"), (1, "s = Sub(x, x) y = Neg(s)", "Sub")],
+)
+def test_the_rules_of_the_recipe_work_as_plugins(index, body, left, folder):
+    (folder / "rule.py").write_text(blocks(ROOT / "docs" / "writing-passes.md", "python")[index])
+    source = saved(folder / "m.onnx", f"(float[N] x) => (float[N] y) {{ {body} }}")
+    assert in_subprocess("run-passes", source, "--plugin", "rule.py").code == 0
+    assert [node.op_type for node in onnx.load("m.opt.onnx").graph.node] == [left]

@@ -51,6 +51,8 @@ class Section:
             return outline.outline(report, everything=True)
         return [
             *([report.explanation] if report.explanation else []),
+            *outline.trades(report),
+            *outline.declined(report, everything=True),
             *outline.verification(report, everything=True),
             *outline.sweep(report),
             *outline.differences(report, everything=True),

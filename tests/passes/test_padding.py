@@ -30,8 +30,9 @@ def test_every_form_of_pad_is_read(pad, opset):
 
 def test_padding_moves_into_pools():
     assert_becomes(padded(AVERAGE.format("")), "Sin AveragePool")
-    assert_becomes(padded(MAX, fill=LOWEST), "Sin MaxPool")
-    assert_becomes(padded(MAX, before="Relu"), "Relu MaxPool")
+    assert_becomes(padded(MAX, fill=LOWEST), "Sin MaxPool", assume=["finite"])
+    assert_becomes(padded(MAX, before="Relu"), "Relu MaxPool", assume=["finite"])
+    assert_unchanged(padded(MAX, before="Relu"))
 
 
 @pytest.mark.parametrize(
@@ -47,4 +48,4 @@ def test_padding_moves_into_pools():
     ids=["batch", "ones", "wider than the window", "may be empty", "ceil_mode", "above zero"],
 )
 def test_other_padding_stays(model):
-    assert_unchanged(model)
+    assert_unchanged(model, assume=["finite"])

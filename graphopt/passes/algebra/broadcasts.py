@@ -17,7 +17,9 @@ from graphopt.rewrite.matching.formulas import private
 from graphopt.rewrite.matching.quantized import reads_dequantized
 from graphopt.symbolic import broadcast, equal
 
-rewrite = RulePass("simplify-broadcasts", "Drop or shorten what only prepares for broadcasting.")
+rewrite = RulePass(
+    "simplify-broadcasts", "Remove Expands that an operator's own broadcasting covers."
+)
 late = RulePass("hoist-elementwise", "Do elementwise work before a broadcast or a reshape.")
 
 _MOST_OPERANDS = 8

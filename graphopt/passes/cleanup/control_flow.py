@@ -11,7 +11,9 @@ from graphopt.ir import ABSENT, Graph, Node, Value, clone_graph, graph_key
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Rewriter
 
-rewrite = RulePass("simplify-control-flow", "Resolve If and Loop as far as the facts allow.")
+rewrite = RulePass(
+    "simplify-control-flow", "Replace If and Loop by their bodies where the outcome is known."
+)
 
 
 @rewrite("If", effects=True)

@@ -9,7 +9,7 @@ from graphopt.rewrite import Inexact, Rewriter
 from graphopt.rewrite.building.reshapes import permutation
 from graphopt.rewrite.matching.quantized import in_quantized_group
 
-rewrite = RulePass("remove-no-ops", "Remove nodes that the facts prove idle.")
+rewrite = RulePass("remove-no-ops", "Remove nodes that give back their input.")
 
 
 @rewrite("Identity")

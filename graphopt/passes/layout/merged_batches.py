@@ -10,7 +10,9 @@ from graphopt.rewrite.building.reshapes import permutation, reshaped, view_betwe
 from graphopt.rewrite.matching.quantized import reads_dequantized
 from graphopt.symbolic import equal
 
-rewrite = RulePass("unmerge-batches", "Leave it to MatMul to handle two batch axes.")
+rewrite = RulePass(
+    "unmerge-batches", "Remove the Reshapes that merge batch and heads around MatMul."
+)
 
 _MOST_NODES = 16
 

@@ -26,7 +26,7 @@ from graphopt.symbolic import equal, product
 
 @graph_pass("cancel-reshapes", needs=("shapes",))
 def cancel_reshapes(unit: Unit) -> None:
-    """Move reshapes through operators that don't mind them, where some then cancel."""
+    """Move reshapes through elementwise and row-wise operators, where some then cancel."""
     move_regions(unit.edit, "reshape-region", _after_reshape)
 
 

@@ -17,7 +17,9 @@ from graphopt.rewrite.matching.quantized import in_quantized_group
 from graphopt.rewrite.matching.windows import Cut, sliced
 from graphopt.symbolic import INT64_MAX, Dim, equal, product
 
-rewrite = RulePass("simplify-indexing", "Replace indices that only count by slices and reshapes.")
+rewrite = RulePass(
+    "simplify-indexing", "Replace indexing by 0, 1, 2, ... with slices and reshapes."
+)
 late = RulePass("gather-repeats", "Repeat the entries of an axis with one node.")
 
 _SELECTABLE = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16, DType.INT32, DType.INT64)

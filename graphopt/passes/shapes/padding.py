@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphopt.ir import Node, Value
 from graphopt.pipeline import RulePass
-from graphopt.rewrite import Inexact, Rewriter
+from graphopt.rewrite import Assumption, Inexact, Rewriter
 from graphopt.rewrite.matching.pads import border_of
 from graphopt.symbolic import less
 
@@ -45,7 +45,12 @@ def pad_in_max_pool(node: Node, edit: Rewriter) -> Value | None:
     if padding is None or len(node.outputs) > 1 or not _suits_pool(node, padding, edit):
         return None
     least = 0 if padding.source.produced_by("Relu") else -math.inf
-    return _absorb(node, padding, edit) if padding.fill <= least else None
+    if padding.fill > least:
+        return None
+    if edit.dtype(node.output).is_float:
+        # Whether ONNX Runtime passes a NaN on depends on its place in the window.
+        edit.assumes(Assumption.FINITE)
+    return _absorb(node, padding, edit)
 
 
 def _padding(node: Node, edit: Rewriter) -> _Padding | None:

@@ -23,7 +23,7 @@ from graphopt.symbolic import bounds, equal
 rewrite = RulePass("simplify-reshapes", "Make targets constant, and merge reshapes and transposes.")
 late = RulePass(
     "merge-computed-reshapes",
-    "Merge reshapes whose target stays computed, once no better rule needs the shape between them.",
+    "Merge reshapes whose target shape is computed at run time.",
 )
 
 
