@@ -58,6 +58,10 @@ def run_passes(
             help="Treat initializers that are also inputs as constants.", show_default=False
         ),
     ] = False,
+    repair: Annotated[
+        bool,
+        typer.Option(help="Mend an invalid file where its meaning is clear.", show_default=False),
+    ] = False,
     external_data: Annotated[
         bool | None,
         typer.Option(
@@ -112,6 +116,7 @@ def run_passes(
         opset=opset,
         inputs=parsing.names(inputs),
         outputs=parsing.names(outputs),
+        repair=repair,
         freeze_initializers=freeze_initializers,
         verify=verify and verification,
         replicas=replicas,

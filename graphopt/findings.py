@@ -39,6 +39,8 @@ class Code(enum.StrEnum):
     DUPLICATE_NAME = "duplicate-name", "A variable is defined more than once."
     CYCLE = "cycle", "Nodes depend on each other's results."
     UNSORTED_NODES = "unsorted-nodes", "Nodes came before their producers, and were sorted."
+    TIDIED = "tidied", "The file breaks a rule of ONNX harmlessly, and is written without that."
+    REPAIRED = "repaired", "With --repair: a fault of the file was mended."
 
     # Inference
     SHAPE_MISMATCH = "shape-mismatch", "The shapes of a node's inputs contradict each other."
@@ -49,6 +51,7 @@ class Code(enum.StrEnum):
     INVALID_NODE = "invalid-node", "A node's attributes, inputs or outputs break its signature."
     UNKNOWN_OPERATOR = "unknown-operator", "graphopt has no rule for an operator."
     ONLY_EMPTY = "only-empty", "A node can run only on tensors that have no elements."
+    TRAINING_MODE = "training-mode", "A BatchNormalization or Dropout runs as in training."
     STALE_SHAPE = "stale-shape", "A declared type or shape contradicts the inferred one."
 
     # Passes

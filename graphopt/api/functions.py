@@ -13,9 +13,10 @@ from graphopt.findings import Exit, ModelError, VerificationError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Pins, annotate, infer_model
-from graphopt.io import Source, encoded_size, read_model
+from graphopt.io import Source, encoded_size
 from graphopt.options.assumptions import Assumption
 from graphopt.options.values import byte_count, several
+from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.report import building
 from graphopt.runtimes import Target
 
@@ -51,7 +52,7 @@ def infer(
     """
     gatekeeper = Gatekeeper(gates)
     with extended(several(ops)):
-        model = read_model(source)
+        model = read_tidied(source)
         inference = infer_model(model, Pins(dims, shapes, values), trust_declared)
         report = building.examination("infer", inference)
         building.describe(report, inference)
@@ -74,6 +75,7 @@ def optimize(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     freeze_initializers: bool = False,
+    repair: bool = False,
     opset: int | None = None,
     passes: Sequence[str] | None = None,
     enable: Sequence[str] = (),
@@ -103,6 +105,7 @@ def optimize(
         inputs=several(inputs),
         outputs=several(outputs),
         freeze_initializers=freeze_initializers,
+        repair=repair,
         trust_declared=trust_declared,
         opset=opset,
         replicas=_tidied(replicas),
@@ -141,7 +144,7 @@ def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) ->
     from graphopt.api.what_if import WhatIf
 
     with extended(several(ops)):
-        return WhatIf(infer_model(read_model(source), Pins(), trust_declared), several(ops))
+        return WhatIf(infer_model(read_tidied(source), Pins(), trust_declared), several(ops))
 
 
 def _tidied(options: ReplicaOptions | None) -> ReplicaOptions | None:

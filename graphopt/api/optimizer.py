@@ -8,12 +8,13 @@ from typing import NamedTuple
 import graphopt.passes  # noqa: F401
 from graphopt.findings import UsageError
 from graphopt.inference import Inference, Pins, annotate, trust_declared
-from graphopt.io import Annotations, Source, read_model, require_weights
+from graphopt.io import Annotations, Source, require_weights
 from graphopt.ir import Model, settle_names
 from graphopt.passes.cleanup.constants import Growth
 from graphopt.pipeline import Instrument, Step, Timer, Unit, run_pipeline
 from graphopt.prepare.freezing import freeze_initializers, suggest_freezing
 from graphopt.prepare.pinning import bake_pins
+from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
 from graphopt.report import building, declined
 from graphopt.report.model import Report, Trade
@@ -30,6 +31,7 @@ class Recipe(NamedTuple):
     inputs: Sequence[str]
     outputs: Sequence[str]
     freeze_initializers: bool
+    repair: bool
     trust_declared: bool
     opset: int | None
     replicas: ReplicaOptions | None
@@ -39,8 +41,12 @@ class Recipe(NamedTuple):
 
     def specialized(self, source: Source) -> Model:
         """The model with its final interface: what the result has to agree with."""
-        model = read_model(source)
+        model = read_tidied(source, needs_opset=not self.repair)
         require_weights(model)
+        if self.repair:
+            from graphopt.prepare.repairs.mending import repair
+
+            repair(model, self.opset)
         if _has_errors(model):
             return model
         pins = self.pins

@@ -11,6 +11,7 @@ from graphopt.findings import Exit
 from graphopt.inference import Inference, Pins, apply_pins, infer_model
 from graphopt.io import read_model, require_weights
 from graphopt.options.assumptions import Assumption
+from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.report import building
 from graphopt.report.model import Difference, Report, Size, Trade
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def diff_files(first: Path, second: Path, ops: Any, trust_declared: bool, **pins: Any) -> Report:
     """Differences are no failure. A model's own errors are left to `infer`."""
     with extended(ops):
-        inferences = [infer_model(read_model(p), Pins(), trust_declared) for p in (first, second)]
+        inferences = [infer_model(read_tidied(p), Pins(), trust_declared) for p in (first, second)]
         _pin_where_known(inferences, Pins(**pins))
         a, b = reports = [building.examination("diff", inference) for inference in inferences]
         for report, inference in zip(reports, inferences, strict=True):

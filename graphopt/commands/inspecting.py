@@ -13,7 +13,7 @@ from graphopt.findings import UsageError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Inference, Pins, find_variable, infer_model
-from graphopt.io import read_model
+from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, analyze_replicas
 from graphopt.report import building
 from graphopt.report.model import Explanation, PassInfo, Report
@@ -24,7 +24,7 @@ def inferred(
     paths: Sequence[Path], ops: Sequence[str | os.PathLike[str]], trust_declared: bool, **pins: Any
 ) -> Iterator[list[Inference]]:
     with extended(ops):
-        yield [infer_model(read_model(path), Pins(**pins), trust_declared) for path in paths]
+        yield [infer_model(read_tidied(path), Pins(**pins), trust_declared) for path in paths]
 
 
 def explain_variable(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
@@ -177,14 +178,18 @@ def _dynamic_shapes(report: Report) -> Iterator[Finding]:
     dynamic = [variable for variable in report.variables if variable.shape_kind != "CONST"]
     if not dynamic:
         return
-    free = dict.fromkeys(d for v in report.inputs for d in v.shape or () if isinstance(d, str))
-    pins = " ".join(f"--dim {name}=N" for name in free)
+    names = (d for v in report.inputs for d in v.shape or () if isinstance(d, str))
+    sizes = report.costs.sizes if report.costs else {}  # At these, the model runs.
+    free = {name: sizes.get(name, 1) for name in names}
+    pins = " ".join(f"--dim {shlex.quote(f'{name}={size}')}" for name, size in free.items())
     yield _error(
         Code.NOT_STATIC, f"{counted(len(dynamic), 'variable')} without a static shape"
     )._replace(
         variable=dynamic[0].name,
         details=tuple(f"{variable.name}  {variable.type}" for variable in dynamic[:3]),
-        hint=f"pin the input dims: {pins}" if free else "see what blocks the unknown shapes",
+        hint=f"pin the input dims, for example: {pins}"
+        if free
+        else "see what blocks the unknown shapes",
     )
 
 

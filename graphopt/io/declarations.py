@@ -40,8 +40,7 @@ class Declarations:
                 if info.name not in had:
                     if (following := next(inputs, None)) is not None:
                         yield following
-                elif (tensor := constants.get(info.name)) is not None:
-                    waiting.pop(info.name, None)
+                elif (tensor := waiting.pop(info.name, None)) is not None:
                     same = tensor.proto is had[info.name]
                     yield _declare(info.name, info, None if same else self._type_of_data(tensor))
             # What the file itself left unlisted stays so.

@@ -91,6 +91,8 @@ class Decoder:
         self.findings: list[Finding] = []
         self.constants: dict[bytes, Tensor] = {}
         self.gradients: list[Node] = []
+        self.loose: list[Node] = []
+        self.untyped_attributes = 0
         self.quantized: list[Graph] = []  # Those with quantization annotations.
 
     def root(self, proto: GraphProto, outer: Mapping[str, Value]) -> Graph:
@@ -139,8 +141,13 @@ class Decoder:
         data: list[tuple[str, Tensor]] = [(t.name, storage.tensor(t)) for t in proto.initializer]
         constants = {name for name, _ in data} if self.lists_constants else ()
         data += [(t.values.name, storage.sparse(t)) for t in proto.sparse_initializer]
-        listed = {}
+        listed: dict[str, Value] = {}
         for info in proto.input:
+            earlier = listed.get(info.name)
+            if earlier is not None and earlier.info is not None and earlier.info.type == info.type:
+                message = f"the input '{info.name}' was listed twice"
+                self.findings.append(Finding(Code.TIDIED, "note", message, variable=info.name))
+                continue
             value = listed[info.name] = self._define(info.name, scope)
             value.info = info
             if info.name not in constants:
@@ -160,12 +167,15 @@ class Decoder:
         opsets, functions = self.opsets, self.functions
         for proto in protos:
             name, op_type, domain = proto.name, proto.op_type, proto.domain
+            loose, untyped = False, self.untyped_attributes
             if type(name) is not str or type(op_type) is not str or domain:
                 require_text((name, op_type, domain))
+                loose = domain != domain_of(domain)
                 domain = domain_of(domain)
             inputs = [values.get(used) or scope.find(used) for used in proto.input[:]]
             while inputs and inputs[-1] is ABSENT:
                 inputs.pop()
+                loose = True
             given = proto.attribute[:]
             attributes = self._attributes(given, scope, name or op_type) if given else NO_ATTRIBUTES
             outputs = []
@@ -187,6 +197,8 @@ class Decoder:
             )
             node.source = node.origin = proto
             insert(node)
+            if loose or untyped != self.untyped_attributes:
+                self.loose.append(node)
             if domain and node.key == "ai.onnx.preview.training::Gradient":
                 self.gradients.append(node)
 
@@ -271,6 +283,7 @@ class Decoder:
 
     def _attribute(self, proto: AttributeProto, scope: _Scope) -> Any:
         field = attribute_field(proto)
+        self.untyped_attributes += not proto.type
         content = getattr(proto, field)
         match field:
             case "s":

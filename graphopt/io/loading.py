@@ -33,9 +33,6 @@ def load(path: Path, *, scan: bool = True) -> tuple[ModelProto, Storage]:
         raise FileError(f"{path} is text, and past the limit of 2 GB for a model in text form")
     if not proto.HasField("graph"):
         raise FileError(f"{path} has no graph, so it is cut short or no ONNX model; {AGAIN}")
-    if proto.ir_version >= 3 and not proto.opset_import:
-        # The opsets follow the graph, so this is what a cut just there looks like.
-        raise FileError(f"{path} names no opset, so it is cut short or incomplete; {AGAIN}")
     if not regions:
         file.release()
     return proto, Storage(path, file, regions)

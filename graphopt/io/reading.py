@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto
 from graphopt.findings import Code, FileError, Finding
 from graphopt.io import limits, mentions
 from graphopt.io.decoding import Decoder, read_opsets, require_text
+from graphopt.io.diagnosis import AGAIN
 from graphopt.io.loading import load
 from graphopt.io.storage import Storage
 from graphopt.io.stored import StoredModel, storage_of
@@ -22,7 +23,7 @@ Source: TypeAlias = str | os.PathLike[str] | ModelProto
 _LISTED_FILES = 5
 
 
-def read_model(source: Source) -> Model:
+def read_model(source: Source, *, needs_opset: bool = True) -> Model:
     """Read a file in any of ONNX's forms, leaving its weights on disk, or copy a proto.
 
     A model that can be read but is wrong has `findings`; otherwise `FileError` is raised.
@@ -32,12 +33,18 @@ def read_model(source: Source) -> Model:
             raise FileError("the model has no graph")
         proto = ModelProto()
         proto.CopyFrom(source)
-        return _decode(proto, Storage())
-    path = Path(source)
-    model = _read_file(path, scan=True)
-    if model.storage.unclaimed:
-        # Data was skipped in a place that the IR has no tensor for, and would be lost.
-        model = _read_file(path, scan=False)
+        model = _decode(proto, Storage())
+    else:
+        model = _read_file(Path(source), scan=True)
+        if model.storage.unclaimed:
+            # Data was skipped in a place that the IR has no tensor for, and would be lost.
+            model = _read_file(Path(source), scan=False)
+    if needs_opset and model.ir_version >= 3 and not model.opsets:
+        # The opsets follow the graph, so this is also what a cut just there looks like.
+        raise FileError(
+            f"{model.path or 'the model'} names no opset; if it is cut short, {AGAIN}, "
+            "and if it is whole, run-passes --repair gives it one"
+        )
     return model
 
 
@@ -78,7 +85,7 @@ def _decode(proto: ModelProto, storage: Storage) -> StoredModel:
     model.graph = decoder.root(proto.graph, {})
     if model.functions:
         limits.check_functions(model)
-    model.findings = decoder.findings
+    model.findings, model.loose = decoder.findings, decoder.loose
 
     model.quantization = mentions.Quantization(decoder.quantized)
     if decoder.quantized:

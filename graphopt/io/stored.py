@@ -8,17 +8,23 @@ from graphopt.findings import FileError
 from graphopt.io import wire
 from graphopt.io.mentions import Quantization
 from graphopt.io.storage import Storage
-from graphopt.ir import Model
+from graphopt.ir import Model, Node
 
 
 class StoredModel(Model):
-    __slots__ = ("quantization", "storage")
+    __slots__ = ("loose", "quantization", "storage")
+    loose: list[Node]
     storage: Storage
     quantization: Quantization
 
 
 def storage_of(model: Model) -> Storage:
     return model.storage if isinstance(model, StoredModel) else Storage(model.path)
+
+
+def loosely_written(model: Model) -> list[Node]:
+    """The few nodes whose protos may say something in a way that ONNX doesn't allow."""
+    return model.loose if isinstance(model, StoredModel) else []
 
 
 def require_weights(model: Model) -> None:

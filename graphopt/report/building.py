@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from graphopt.findings import Code
 from graphopt.inference import Inference, Kind, blocked_groups, classify, constraints, diagnose
+from graphopt.inference.explain.training import training_modes
 from graphopt.io import stored_size
 from graphopt.ir import Graph, Shape, TensorType, Type, Value
 from graphopt.ops import Need
@@ -27,10 +29,20 @@ if TYPE_CHECKING:
 def examination(command: str, inference: Inference) -> Report:
     """A report with what is wrong with a model as it was read, and what it demands."""
     model = inference.model
+    findings = [f for f in model.findings if f.code is not Code.REPAIRED] + diagnose(inference)
+    if any(finding.severity == "error" for finding in findings):
+        from graphopt.prepare.repairs.mending import with_cures
+
+        findings = with_cures(findings, inference)
+    if command != "replicas":  # Which is about training.
+        findings += training_modes(inference)
     return Report(
         command,
         None if model.path is None else str(model.path),
-        findings=model.findings + diagnose(inference),
+        findings=findings,
+        trades=[
+            data.Trade("--repair", f.message) for f in model.findings if f.code is Code.REPAIRED
+        ],
         summary=summary_of(inference, stored_size(model)),
         constraints=constraints_of(inference),
     )

@@ -65,7 +65,7 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
         return [report.explanation, *([failed] if report.exit_code else [])]
     blocks = [*problems(report, everything), *_interface(report, everything)]
     blocks += _facts(report, everything)
-    blocks += (*_optimization(report, everything or verbose), *trades(report))
+    blocks += (*_optimization(report, everything or verbose), *trades(report, everything))
     blocks += declined(report, everything) if everything or verbose else ()
     blocks += replicas(report) if everything or _is_about_replicas(report) else ()
     blocks += (*verification(report, everything), *sweep(report))
@@ -313,9 +313,10 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
         yield from (Heading("Passes"), Table(header, table, (1, 2, 3)))
 
 
-def trades(report: Report) -> Iterator[Block]:
+def trades(report: Report, everything: bool = True) -> Iterator[Block]:
     if report.trades:
-        yield from (Heading("Asked for"), Table(None, report.trades))
+        shown, rest = _cut(report.trades, _SHOWN_FINDINGS["error"], everything, "more change")
+        yield from (Heading("Asked for"), Table(None, shown), *rest)
 
 
 def declined(report: Report, everything: bool) -> Iterator[Block]:

@@ -24,6 +24,7 @@ from graphopt.inference.explain.source_lines import source_of
 from graphopt.inference.pins.declared_types import Stale, stale_declarations
 from graphopt.ir import ABSENT, Node, TensorType, Value
 from graphopt.ops import Fact, Need
+from graphopt.ops.core.validity import form_faults
 from graphopt.symbolic import Condition, Dim, Symbol, substitute
 
 _LISTED_STALE = 3
@@ -59,10 +60,14 @@ class _Diagnosis:
         empty = only_when_empty(inference)
         beyond = {lookup.node: lookup for lookup in overruns(inference)}
         conflicting = conflicts(inference)
-        suspects = {*inference.failures, *beyond, *conflicting, *empty}
+        malformed = dict(form_faults(inference.nodes()))
+        suspects = {*malformed, *inference.failures, *beyond, *conflicting, *empty}
         told = set()
         for node in inference.nodes() if suspects else ():
             if node not in suspects:
+                continue
+            if node in malformed:  # Runtimes refuse the file, even if the node never runs.
+                yield self._finding(node, Code.INVALID_NODE, "error", malformed[node], ())
                 continue
             reach = inference.reach_of(node.graph)
             if reach is Reach.NEVER:

@@ -9,13 +9,19 @@ from typing import Any
 from onnx import defs, helper
 
 from graphopt.findings import Code
-from graphopt.ir import DType, Graph, Node, Tensor
+from graphopt.ir import DType, Graph, Node, Reference, Tensor
 from graphopt.ops.core.site import ContradictionError
 
 _DTYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DType}
 # ONNX Runtime has these at opsets from before they joined the standard.
-_RUN_EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
-_ATTRIBUTE_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": Tensor, "GRAPH": Graph}
+RUN_EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
+_ATTRIBUTE_TYPES: dict[str, type | tuple[type, ...]] = {
+    "INT": int,
+    "FLOAT": float,
+    "STRING": (str, bytes),
+    "TENSOR": Tensor,
+    "GRAPH": Graph,
+}
 
 
 class UnsupportedTypeError(ContradictionError):
@@ -48,12 +54,12 @@ def output_dtypes(
     """Check the inputs' number and types, and give the outputs'; UNDEFINED where left open."""
     schema = find_schema(op_type, opset, domain)
     if schema is None:
-        if not domain and op_type not in _RUN_EARLY and defs.has(op_type):
+        if not domain and op_type not in RUN_EARLY and defs.has(op_type):
             message = f"{op_type} doesn't exist yet in opset {opset}"
             raise ContradictionError(Code.INVALID_NODE, message)
         return (inputs[0] if inputs else DType.UNDEFINED,) * outputs
-    _check_count("input", len(inputs), schema.min_input, schema.max_input)
-    _check_count("output", outputs, schema.min_output, schema.max_output)
+    if fault := count_fault(schema, len(inputs), outputs):
+        raise ContradictionError(Code.INVALID_NODE, fault)
     choices = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
     bound: dict[str, DType] = {}
     formals = schema.inputs
@@ -80,32 +86,42 @@ def output_dtypes(
     return tuple(results[min(index, len(results) - 1)] for index in range(outputs))
 
 
-def _check_count(what: str, count: int, least: int, most: int) -> None:
-    if not least <= count <= most:
-        wanted = f"at least {least}" if count < least else f"at most {most}"
-        message = f"the number of {what}s is {count}, but must be {wanted}"
-        raise ContradictionError(Code.INVALID_NODE, message)
+def count_fault(schema: defs.OpSchema, inputs: int, outputs: int) -> str | None:
+    for what, count, least, most in (
+        ("input", inputs, schema.min_input, schema.max_input),
+        ("output", outputs, schema.min_output, schema.max_output),
+    ):
+        if not least <= count <= most:
+            wanted = f"at least {least}" if count < least else f"at most {most}"
+            return f"the number of {what}s is {count}, but must be {wanted}"
+    return None
 
 
 def check_attributes(node: Node) -> ContradictionError | None:
     """What is wrong with the names or the types of a node's attributes, if anything."""
     schema = schema_of(node)
-    if schema is None:
-        return None
-    for name, formal in schema.attributes.items():
-        if name not in node.attributes:
+    fault = schema and attribute_fault(schema, node.attributes, node.opset)
+    return ContradictionError(Code.INVALID_NODE, fault) if fault else None
+
+
+def attribute_fault(schema: defs.OpSchema, given: Mapping[str, object], opset: int) -> str | None:
+    formals = schema.attributes
+    for name, formal in formals.items():
+        if name not in given:
             if formal.required:
-                return ContradictionError(Code.INVALID_NODE, f"the attribute '{name}' is missing")
-        elif not _has_type(node.attributes[name], kind := str(formal.type).rpartition(".")[2]):
-            message = f"the attribute '{name}' must be of type {kind.lower()}"
-            return ContradictionError(Code.INVALID_NODE, message)
-    for name in sorted(node.attributes.keys() - schema.attributes.keys()):
-        message = f"opset {node.opset} has no attribute '{name}'"
-        return ContradictionError(Code.INVALID_NODE, message)
+                return f"the attribute '{name}' is missing"
+        elif not _has_type(given[name], kind := str(formal.type).rpartition(".")[2]):
+            return f"the attribute '{name}' must be of type {kind.lower()}"
+    # ONNX leaves names with two underscores to tools, and LayerNormalization's to runtimes.
+    for name in sorted(given.keys() - formals.keys()):
+        if not name.startswith("__") and schema.name != "LayerNormalization":
+            return f"opset {opset} has no attribute '{name}'"
     return None
 
 
 def _has_type(value: object, type_name: str) -> bool:
+    if isinstance(value, Reference):
+        return True  # Each call of the function is checked with what it passes.
     if type_name.endswith("S"):
         return isinstance(value, tuple) and all(_has_type(item, type_name[:-1]) for item in value)
     return isinstance(value, _ATTRIBUTE_TYPES.get(type_name, object))

@@ -50,6 +50,8 @@ def batch_normalization(op: Site, x: Shape) -> list[Result]:
     if op.node.opset >= 14 and len(op.node.outputs) > 1 and not op.attr("training_mode", 0):
         message = f"has {len(op.node.outputs)} outputs, but only one unless training_mode is set"
         raise ContradictionError(Code.INVALID_NODE, message)
+    if op.attr("training_mode", 0) and len(op.node.outputs) != 3:
+        raise ContradictionError(Code.INVALID_NODE, "needs 3 outputs, since training_mode is set")
     channels = x[1:2] or (1,)
     statistics = channels if op.attr("spatial", 1) else x[1:]
     for index, what in enumerate(("the scale", "the bias", "the mean", "the variance"), start=1):
