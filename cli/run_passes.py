@@ -44,7 +44,10 @@ def run_passes(
         ),
     ] = None,
     opset: Annotated[
-        int | None, typer.Option(metavar="N", help="First upgrade the model to this opset.")
+        int | None, typer.Option(metavar="N", help="Convert the model to this opset, up or down.")
+    ] = None,
+    ir_version: Annotated[
+        int | None, typer.Option(metavar="N", help="Write this version of the file format.")
     ] = None,
     inputs: Annotated[
         list[str] | None, repeatable("A,B", "Cut the model at these new inputs.")
@@ -114,6 +117,7 @@ def run_passes(
         assume=parsing.names(assume),
         max_growth=max_growth,
         opset=opset,
+        ir_version=ir_version,
         inputs=parsing.names(inputs),
         outputs=parsing.names(outputs),
         repair=repair,

@@ -58,6 +58,10 @@ class Code(enum.StrEnum):
     OVERRIDABLE_INITIALIZERS = "overridable-initializers", "Inputs with defaults block folding."
     NOT_CONVERGED = "not-converged", "Rewriting stopped at its limit with rules still applying."
     UPGRADE_FAILED = "upgrade-failed", "With --opset: an operator can't be converted."
+    LOWERING_FAILED = (
+        "lowering-failed",
+        "A node that the opset or the target lacks can't be replaced.",
+    )
     UPGRADE_WOULD_FUSE = "upgrade-would-fuse", "A higher opset has operators for these patterns."
     NEEDS_ASSUMPTION = "needs-assumption", "With --assume, more rewrites would be right."
     CONSTANTS_KEPT = "constants-kept", "Folding these constants would exceed --max-growth."
@@ -141,6 +145,14 @@ class ModelError(GraphoptError):
     def __init__(self, message: str, code: Code = Code.INVALID_NODE) -> None:
         super().__init__(message)
         self.code = code
+
+
+class UnfitError(ModelError):
+    """Some nodes can neither stay nor be replaced. Each finding names those of one kind."""
+
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__("; ".join(finding.message for finding in findings), Code.LOWERING_FAILED)
+        self.findings = findings
 
 
 class UsageError(GraphoptError):

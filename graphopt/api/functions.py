@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from graphopt.api.extensions import extended
 from graphopt.api.result import Result
-from graphopt.findings import Exit, ModelError, VerificationError
+from graphopt.findings import Exit, ModelError, UnfitError, VerificationError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Pins, annotate, infer_model
@@ -77,6 +77,7 @@ def optimize(
     freeze_initializers: bool = False,
     repair: bool = False,
     opset: int | None = None,
+    ir_version: int | None = None,
     passes: Sequence[str] | None = None,
     enable: Sequence[str] = (),
     skip: Sequence[str] = (),
@@ -97,6 +98,7 @@ def optimize(
     from graphopt.api.optimizer import Job, Recipe
     from graphopt.passes.cleanup.constants import Growth
     from graphopt.pipeline import schedule
+    from graphopt.prepare.opset.versions import Versions
 
     gatekeeper = Gatekeeper(gates)
     sources = list(source) if isinstance(source, list | tuple) else [cast(Source, source)]
@@ -107,7 +109,7 @@ def optimize(
         freeze_initializers=freeze_initializers,
         repair=repair,
         trust_declared=trust_declared,
-        opset=opset,
+        versions=Versions(opset, ir_version),
         replicas=_tidied(replicas),
         assumed=Assumption.named(name for text in several(assume) for name in text.split(",")),
         target=Target(forbidden=gates.forbidden),
@@ -124,7 +126,12 @@ def optimize(
             building.describe(report, job.inference)
             gatekeeper.refuse(report)
             return Result(report, refusal=ModelError("a model with errors can't be optimized"))
-        job.rewrite(report)
+        try:
+            job.rewrite(report)
+        except UnfitError as error:
+            report.findings += error.findings
+            gatekeeper.refuse(report)
+            return Result(report, refusal=error)
         ranks = job.annotated()
         if gates.max_size is not None and report.summary is not None:
             largest = max(encoded_size(*rank) for rank in ranks)

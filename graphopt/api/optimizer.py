@@ -13,6 +13,7 @@ from graphopt.ir import Model, settle_names
 from graphopt.passes.cleanup.constants import Growth
 from graphopt.pipeline import Instrument, Step, Timer, Unit, run_pipeline
 from graphopt.prepare.freezing import freeze_initializers, suggest_freezing
+from graphopt.prepare.opset.versions import Versions, drop_unused_imports
 from graphopt.prepare.pinning import bake_pins
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
@@ -33,7 +34,7 @@ class Recipe(NamedTuple):
     freeze_initializers: bool
     repair: bool
     trust_declared: bool
-    opset: int | None
+    versions: Versions
     replicas: ReplicaOptions | None
     assumed: Assumption
     target: Target
@@ -46,7 +47,7 @@ class Recipe(NamedTuple):
         if self.repair:
             from graphopt.prepare.repairs.mending import repair
 
-            repair(model, self.opset)
+            repair(model, self.versions.opset)
         if _has_errors(model):
             return model
         pins = self.pins
@@ -84,15 +85,29 @@ class Recipe(NamedTuple):
         return units
 
     def upgraded(self, units: list[Unit], instruments: Sequence[Instrument]) -> list[Unit]:
-        if self.opset is None:
+        opset = self.versions.opset or 0
+        if all(unit.model.opset >= opset for unit in units):
             return units
         from graphopt.prepare.opset.upgrading import upgrade_opset
 
         models = [unit.model for unit in units]
         for model in models:
             model.graph.listeners.clear()  # What was known of the old opset is of no more use.
-            upgrade_opset(model, self.opset)
+            if model.opset < opset:
+                upgrade_opset(model, opset)
         return self.units(models, instruments, units[0].journal)
+
+    def run(
+        self, units: list[Unit], steps: Sequence[Step], instruments: Sequence[Instrument]
+    ) -> None:
+        if self.versions == Versions() and self.target == Target():
+            run_pipeline(units, steps, instruments)
+        else:
+            from graphopt.prepare.opset.steering import run_fitted
+
+            run_fitted(units, steps, instruments, self.versions)
+        for unit in units:
+            drop_unused_imports(unit.model)
 
 
 class Job:
@@ -108,6 +123,7 @@ class Job:
     ) -> None:
         if not sources:
             raise UsageError("there is no model to optimize")
+        recipe.versions.check(recipe.target)
         if verify:
             from graphopt.verify.verdict import prepare_verification
 
@@ -140,14 +156,17 @@ class Job:
         assert report.summary is not None
         self.units = self.recipe.upgraded(self.units, self.hooks)
         first = self.units[0]
-        run_pipeline(self.units, self.steps, self.hooks)
+        self.recipe.run(self.units, self.steps, self.hooks)
         self.progress("reporting")
         for unit in self.units:
             settle_names(unit.model)
         first.invalidate()
         report.findings += first.findings
         report.findings += filter(None, [suggest_freezing(first.model)])
-        report.findings += declined.findings_of(self.journal, newest_opset_for(first.model))
+        newest = self.recipe.versions.ceiling(report.summary.opsets.get("ai.onnx", 0), first.target)
+        report.findings += declined.findings_of(
+            self.journal, min(newest, newest_opset_for(first.model))
+        )
         report.trades += [Trade(f"--assume {a.label}", a.meaning) for a in self.recipe.assumed]
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
@@ -183,7 +202,7 @@ class Job:
         """The first rank as it was after that many changes."""
         models = [self.recipe.specialized(source) for source in self.sources]
         units = self.recipe.units(models, (), Journal(limit=changes))
-        run_pipeline(self.recipe.upgraded(units, ()), self.steps)
+        self.recipe.run(self.recipe.upgraded(units, ()), self.steps, ())
         settle_names(models[0])
         return models[0]
 

@@ -167,7 +167,7 @@ def optimization_of(
 ) -> data.Optimization:
     rules: dict[str, Counter[str | None]] = {e.name: Counter() for step in steps for e in step}
     for change in journal.changes:
-        rules[change.pass_name][change.rule] += 1
+        rules.setdefault(change.pass_name, Counter())[change.rule] += 1
     passes = [
         data.PassResult(
             name,

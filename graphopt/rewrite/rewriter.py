@@ -115,7 +115,7 @@ class Rewriter(Queries):
         """
         operands = [self._operand(operand) for operand in inputs]
         domain, _, op_type = op_type.rpartition("::")
-        opset = self.model.opsets.get(domain) or self.target.domains.get(domain, 0)
+        opset = self.opset_for(domain, op_type, operands, settings)
         positions = {} if domain else input_positions(op_type, opset)
         attributes = {}
         for name, setting in settings.items():
@@ -132,6 +132,12 @@ class Rewriter(Queries):
             operands.pop()
         outputs = [Value() for _ in range(count)]
         return self.insert(Node(op_type, operands, outputs, attributes, opset=opset, domain=domain))
+
+    def opset_for(
+        self, domain: str, op_type: str, operands: Sequence[Value], settings: Mapping[str, Any]
+    ) -> int:
+        """The opset that a new node is written in."""
+        return self.model.opsets.get(domain) or self.target.domains.get(domain, 0)
 
     def copy(self, node: Node, inputs: Iterable[Operand], **changed: Any) -> Node:
         """A node like one without subgraphs, on other inputs. A None drops that attribute."""

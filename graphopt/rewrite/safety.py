@@ -81,10 +81,10 @@ def _objections(proposal: Proposal, root: Node, ask: Queries, target: Target) ->
     # In the opset that has the newest of them, the other nodes would be written differently.
     early = [node for node in new if (first_opset(node.op_type, node.domain) or 0) > node.opset]
     for node in early or new:
-        refusal = _unfit(node, ask, target)
+        refusal = unfitness(node, ask, target)
         # A node of a kind that stood here already makes the model no less usable.
         before = proposal.originals.get(node, root)
-        if refusal and not (before.key == node.key and refusal == _unfit(before, ask, target)):
+        if refusal and not (before.key == node.key and refusal == unfitness(before, ask, target)):
             yield refusal
 
 
@@ -105,7 +105,7 @@ def noticed(inexact: Inexact, value: Value, ask: Queries) -> Iterator[Refusal]:
         yield Refusal(reason, assume=Assumption.NO_TIES)
 
 
-def _unfit(node: Node, ask: Queries, target: Target) -> Refusal | None:
+def unfitness(node: Node, ask: Queries, target: Target) -> Refusal | None:
     if node.domain and node.domain not in ask.model.opsets and node.domain not in target.domains:
         return Refusal(f"the model doesn't import the domain {node.domain}")
     if (objection := target.objection(node, ask.fact)) is not None:

@@ -19,6 +19,8 @@ class Target:
     name: str | None = None
     forbidden: tuple[str, ...] = ()  # Operators, or patterns of them such as 'Reduce*'.
     domains: Mapping[str, int] = field(default_factory=dict)  # Those that rules may import.
+    opset: int | None = None  # The newest that it takes.
+    ir_version: int | None = None
 
     def forbids(self, key: str) -> bool:
         if not self.forbidden:

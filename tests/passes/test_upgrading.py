@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from graphopt.findings import ModelError, UsageError
+from graphopt.findings import ModelError
 from graphopt.io import read_model, to_proto
 from graphopt.ir import settle_names, violations
 from graphopt.prepare.opset.upgrading import upgrade_opset
@@ -123,12 +123,6 @@ def test_initializers_of_ir_3_stay_constants():
 def test_an_operator_that_cannot_be_converted_is_named(opset, body, operator):
     with pytest.raises(ModelError, match=operator):
         upgraded(model(body, opset), 23)
-
-
-@pytest.mark.parametrize("version", [12, 0, 999])
-def test_a_lower_or_unknown_opset_is_wrong_usage(version):
-    with pytest.raises(UsageError, match=str(version)):
-        upgraded(model("y = Abs(x)", 13), version)
 
 
 def test_the_same_opset_changes_nothing():

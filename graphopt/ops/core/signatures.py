@@ -134,11 +134,11 @@ def attribute_of(node: Node, name: str) -> Any:
 
 def defaults_of(node: Node) -> Mapping[str, Any]:
     """The values that the schema gives to attributes that a node leaves out."""
-    return _defaults(node.op_type, node.opset, node.domain)
+    return defaults_in(node.op_type, node.opset, node.domain)
 
 
 @cache
-def _defaults(op_type: str, opset: int, domain: str) -> dict[str, Any]:
+def defaults_in(op_type: str, opset: int, domain: str = "") -> dict[str, Any]:
     schema = find_schema(op_type, opset, domain)
     formals = {} if schema is None else schema.attributes
     stated = {name: a.default_value for name, a in formals.items() if a.default_value.type}

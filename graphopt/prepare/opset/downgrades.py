@@ -30,6 +30,11 @@ class Form:
         self.inputs = list(node.inputs)
         self.attributes = dict(node.attributes)
 
+    @property
+    def is_changed(self) -> bool:
+        old = self.node.op_type, self.node.inputs, self.node.attributes
+        return (self.op_type, self.inputs, self.attributes) != old
+
     def given(self, index: int) -> Value | None:
         return None if self.inputs[index : index + 1] in ([], [ABSENT]) else self.inputs[index]
 
@@ -61,6 +66,8 @@ def respelled(node: Node, edit: Builder) -> Form:
         schema = older
     if edit.opset < _NEGATIVE_AXES <= node.opset:
         _count_axes_from_front(form)
+    if node.key in ("Conv", "ConvTranspose"):
+        _state_kernel_shape(form)
     _check_types(form, schema)
     return form
 
@@ -102,6 +109,13 @@ def _count_axes_from_front(form: Form) -> None:
             counted = form.node.output if form.op_type == "Unsqueeze" else form.inputs[0]
             axes = np.where(axes < 0, axes + form.edit.known_rank(counted), axes)
             form.attributes[name] = tuple(axes.tolist()) if axes.ndim else axes.item()
+
+
+def _state_kernel_shape(form: Form) -> None:
+    """It is optional in every opset, but tools that want an old one tend to count on it."""
+    kernel = (form.edit.shape(form.inputs[1]) or ())[2:]
+    if kernel and all(isinstance(size, int) for size in kernel):
+        form.attributes.setdefault("kernel_shape", kernel)
 
 
 def _check_types(form: Form, schema: defs.OpSchema) -> None:

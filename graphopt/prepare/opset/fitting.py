@@ -174,7 +174,9 @@ class Fitter(Builder):
             added[added.index(node)] = node = self._commit(form)
         moves: _Moves | None = {}
         if (reason := self._objection(node)) is not None:
-            moves = next(filter(None, (self._lowered(node, f, kept) for f in _lowerings(node))), None)
+            moves = next(
+                filter(None, (self._lowered(node, f, kept) for f in _lowerings(node))), None
+            )
             if moves is None:
                 self._obstacle = f"replacing it takes {node.op_type}, and {reason}"
                 return None

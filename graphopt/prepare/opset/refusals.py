@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graphopt.findings import Code, Finding, ModelError
+from graphopt.findings import Code, Finding
 from graphopt.inference import Inference
 from graphopt.ir import DType, OptionalType, tensors_in
 from graphopt.prepare.opset.fitting import Misfit
@@ -22,14 +22,6 @@ _TYPE_VERSIONS = {
     DType.INT2: 13,
     DType.FLOAT6E3M2: 14,
 }
-
-
-class UnfitError(ModelError):
-    """Some nodes can neither stay nor be replaced."""
-
-    def __init__(self, findings: Sequence[Finding]) -> None:
-        super().__init__("; ".join(finding.message for finding in findings), Code.LOWERING_FAILED)
-        self.findings = findings
 
 
 def findings_of(misfits: Sequence[Misfit], lowest: Sequence[int] = ()) -> list[Finding]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from graphopt.findings import Code, ModelError
+from graphopt.findings import Code, ModelError, UnfitError
 from graphopt.inference import Inference
+from graphopt.ir import Model
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.pipeline import Instrument, Stage, Step, Unit, run_pipeline
 from graphopt.prepare.opset.fitting import STEP_NAME, Fitter, Misfit
-from graphopt.prepare.opset.refusals import UnfitError, findings_of, ir_version_needed
+from graphopt.prepare.opset.refusals import findings_of, ir_version_needed
+from graphopt.prepare.opset.upgrading import upgrade_opset
 from graphopt.prepare.opset.versions import Versions, ir_version_for
 from graphopt.rewrite.journal import LimitReached
 
@@ -42,6 +44,15 @@ def run_fitted(
             raise UnfitError(findings_of(misfits))
     for unit, is_lowered in zip(units, lowered, strict=True):
         _set_ir_version(unit, versions.ir_version, is_lowered)
+
+
+def convert_nodes(model: Model) -> None:
+    """Bring each node that is marked with another opset than the model's into the model's."""
+    upgrade_opset(model, model.opset)
+    if any(node.opset > model.opset and not node.domain for node in model.graph.walk()):
+        listeners = list(model.graph.listeners)
+        lower_opset(Unit(model), model.opset)
+        model.graph.listeners[:] = listeners
 
 
 def lower_opset(unit: Unit, opset: int) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import helper
-
-from graphopt.findings import Code, ModelError, UsageError
+from graphopt.findings import Code, ModelError
 from graphopt.inference import Inference
 from graphopt.ir import Function, Graph, Model, Node, Reference, Value
 from graphopt.ops import Fact
@@ -14,10 +12,8 @@ from graphopt.ops.core.table import OLDEST_OPSET
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.pipeline import Unit
 from graphopt.prepare.opset.upgrades import ADAPTERS, Adapter, ConversionError, Draft
+from graphopt.prepare.opset.versions import ir_version_for
 from graphopt.runtimes.kernels import NO_KERNEL_FROM
-
-NEWEST_OPSET = 29
-"""Up to here, a new version of an operator that has no adapter only adds types or options."""
 
 # ONNX Runtime has these in the standard domain, also in opsets where ONNX doesn't.
 _RUNTIME_EXTRAS = (
@@ -29,19 +25,13 @@ _RUNTIME_EXTRAS = (
 
 
 def upgrade_opset(model: Model, version: int) -> None:
-    """Convert every standard node to this opset. After a `ModelError` the model is unusable."""
-    if not OLDEST_OPSET <= version <= NEWEST_OPSET:
-        raise UsageError(f"unknown opset {version}; choose from {OLDEST_OPSET} to {NEWEST_OPSET}")
-    if version < model.opset:
-        raise UsageError(f"the model has opset {model.opset}, which can't be lowered to {version}")
-    if version == model.opset:
-        return
-    if model.source.training_info:
+    """Convert each standard node of a lower opset. After a `ModelError` the model is unusable."""
+    if model.source.training_info and version > model.opset:
         message = f"the model's training graphs can't be converted to opset {version}"
         raise ModelError(message, Code.UPGRADE_FAILED)
     # What an adapter needs to know of a node in a function may differ from call to call.
     if any(_depends_on_call(n, version) for f in model.functions for n in f.body.walk()):
-        _inline_functions(model)
+        inline_calls(model)
     facts = _facts_for_adapters(model, version)
     problems = _convert_graph(model.graph, version, facts)
     for function in model.functions:
@@ -53,9 +43,9 @@ def upgrade_opset(model: Model, version: int) -> None:
         reasons = "; ".join(problems.values())
         message = f"the model can't be converted to opset {version}: {reasons}"
         raise ModelError(message, Code.UPGRADE_FAILED)
-    model.opsets[""] = version
-    needed = helper.find_min_ir_version_for([helper.make_opsetid("", max(version, 9))])
-    model.ir_version = max(model.ir_version, needed)
+    if version > model.opset:
+        model.opsets[""] = version
+        model.ir_version = max(model.ir_version, ir_version_for(version))
 
 
 def _adapters(node: Node, version: int) -> list[Adapter]:
@@ -69,7 +59,7 @@ def _depends_on_call(node: Node, version: int) -> bool:
     return bool(adapters) and (referring or (node.key in ("Clip", "Pad") and node.opset < 11))
 
 
-def _inline_functions(model: Model) -> None:
+def inline_calls(model: Model) -> None:
     listeners = list(model.graph.listeners)
     inline_functions(Unit(model))
     model.graph.listeners[:] = listeners
@@ -88,7 +78,7 @@ def _facts_for_adapters(model: Model, version: int) -> dict[Value, Fact]:
 def _convert_graph(root: Graph, version: int, facts: dict[Value, Fact]) -> dict[str, str]:
     """Returns a reason for each operator that can't be converted."""
     problems: dict[str, str] = {}
-    for node in [node for node in root.walk() if not node.domain]:
+    for node in [node for node in root.walk() if not node.domain and node.opset < version]:
         try:
             if node.function is None:
                 _convert(node, version, [facts.get(value, NO_INPUT) for value in node.inputs])

@@ -45,6 +45,12 @@ class Versions(NamedTuple):
             opset = min(opset, newest_opset_of(ir_version))
         return opset
 
+    def ceiling(self, original: int, target: Target) -> int:
+        """The newest opset that is worth suggesting for a model that had the original one."""
+        if self.ir_version is not None or (self.opset or original) < original:
+            return 0
+        return target.opset or NEWEST_OPSET
+
 
 def ir_version_for(opset: int) -> int:
     """The first that came with this opset, and in which initializers needn't be inputs."""

@@ -25,7 +25,8 @@ _RENAMING = "gives each definition its own name, so that a node reads the latest
 
 def repair(model: Model, opset: int | None) -> None:
     """Each repair joins the model's findings. `opset` is the one that the result is to have."""
-    from graphopt.prepare.repairs.converting import convert_marked, inline_calls
+    from graphopt.prepare.opset.steering import convert_nodes
+    from graphopt.prepare.opset.upgrading import inline_calls
 
     done = [(f"'{name}'", _RENAMING) for name in names.separate_overwritten(model)]
     if not model.opsets:
@@ -35,7 +36,7 @@ def repair(model: Model, opset: int | None) -> None:
         if any(any(form_faults(function.body.walk())) for function in model.functions):
             inline_calls(model)
         done += _repair_nodes(model)
-        convert_marked(model, opset)
+        convert_nodes(model)
     if done:
         settle_names(model)
     model.findings += [Finding(Code.REPAIRED, "note", f"{what}: {how}") for what, how in done]
