@@ -1,3 +1,4 @@
+import shlex
 from xml.etree import ElementTree
 
 import pytest
@@ -245,3 +246,12 @@ def test_junit_cases_have_distinct_names_and_only_what_jenkins_allows():
 def test_operators_are_forbidden_by_pattern_and_in_lists(given, count):
     outcome = as_json("infer", SAMPLES / "transformer.onnx", "--forbid-op", given)
     assert outcome.codes == ["forbidden-operator"] * count
+
+
+def test_the_hint_of_require_static_can_be_pasted():
+    text = (
+        '(float["batch size", N] x) => (float[?, 3] y) <int64[2] s = {-1, 3}> { y = Reshape(x, s) }'
+    )
+    (finding,) = as_json("infer", saved("m.onnx", text), "--require-static").json["findings"]
+    pins = shlex.split(finding["hint"].partition(": ")[2])
+    assert graphopt("infer", "m.onnx", "--require-static", *pins).code == 0

@@ -196,7 +196,7 @@ def check(seed, folder):
     write_model(model, folder / "out.onnx")
     written = parsed((folder / "out.onnx").read_bytes())
     assert canonical(written) == canonical(to_proto(reference))
-    if all(finding.code is not Code.UNSORTED_NODES for finding in model.findings):
+    if all(finding.code not in (Code.UNSORTED_NODES, Code.TIDIED) for finding in model.findings):
         assert canonical(written) == canonical(expected)
     run_commands(path)
     if any(finding.severity == "error" for finding in model.findings):

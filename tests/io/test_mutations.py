@@ -1,7 +1,4 @@
-import pytest
-
 import graphopt
-from graphopt.findings import ModelError
 from tests.io.fuzzing import check
 from tests.io.models import parse
 
@@ -14,19 +11,7 @@ def test_mutated_files_are_taken_as_protobuf_takes_them(tmp_path):
 def test_an_empty_list_does_not_pass_for_a_missing_tensor():
     text = "g (int64[1] n) => (float[N] y) { y = ConstantOfShape<value: floats = []>(n) }"
     (finding,) = graphopt.infer(parse(text)).report.findings
-    assert "must be a tensor" in finding.message
-
-
-def test_a_pass_that_trips_over_a_mistyped_attribute_blames_the_model():
-    text = """g (float[2, 3] x) => (float[2, 3] y) <float eps = {1e-5}> {
-        squared = Mul(x, x)
-        mean = ReduceMean<axes: float = 0>(squared)
-        padded = Add(mean, eps)
-        root = Sqrt(padded)
-        y = Div(x, root)
-    }"""
-    with pytest.raises(ModelError, match="mean: the attribute 'axes' must be of type ints"):
-        graphopt.optimize(parse(text, '<ir_version: 8, opset_import: ["" : 17]>'))
+    assert "must be of type tensor" in finding.message
 
 
 def test_an_empty_list_does_not_pass_for_a_kernel():

@@ -184,7 +184,7 @@ def test_an_undefined_name_is_one_error_that_names_all_readers():
     [
         "g (float x) => (float y) { y = Neg(x)  y = Abs(x) }",
         "g (float x) => (float x) { x = Neg(x) }",
-        "g (float x, float x) => (float y) { y = Neg(x) }",
+        "g (float x, double x) => (float y) { y = Neg(x) }",
         "g () => (float y) <float w = {1}, float w = {2}> { y = Neg(w) }",
     ],
 )

@@ -10,6 +10,9 @@ from graphopt.ir import ABSENT, Node
 from graphopt.ops.core.signatures import RUN_EARLY, attribute_fault, count_fault, find_schema
 
 _SINGLE = defs.OpSchema.FormalParameterOption.Single
+# The opsets at which an operator changed its meaning, and kept its form.
+_REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16, "DFT": 20}
+_REDEFINED |= {"GroupNormalization": 21}
 
 
 def form_faults(nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
@@ -51,6 +54,13 @@ def form_fault(node: Node, opset: int) -> str | None:
     if node.key == "Split" and opset >= 18 and not node.optional(1):
         return None if "num_outputs" in node.attributes else "needs either sizes or num_outputs"
     return None
+
+
+def keeps_meaning(node: Node, first: int, second: int) -> bool:
+    """Whether a node that has the form of both opsets computes the same in both."""
+    change = _REDEFINED.get(node.key, 0)
+    exists = all(find_schema(node.op_type, opset, node.domain) for opset in (first, second))
+    return not exists or (first < change) == (second < change)
 
 
 def is_runtime_extra(node: Node, opset: int) -> bool:

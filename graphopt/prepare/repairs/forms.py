@@ -13,11 +13,9 @@ from graphopt.ir import Model, Node
 from graphopt.ops import ContradictionError
 from graphopt.ops.core.signatures import find_schema, output_dtypes, schema_of
 from graphopt.ops.core.table import OLDEST_OPSET
-from graphopt.ops.core.validity import form_fault
+from graphopt.ops.core.validity import form_fault, keeps_meaning
 from graphopt.prepare.repairs.repair import Repair, replace_node
 
-# The opsets at which an operator changed its meaning, and not its form.
-_REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16, "DFT": 20}
 _TYPES = defs.OpSchema.AttrType
 
 
@@ -43,9 +41,7 @@ def other_opsets_form(node: Node, inference: Inference) -> Repair | None:
         return None
     older = range(node.opset - 1, OLDEST_OPSET - 1, -1)
     newer = range(node.opset + 1, defs.onnx_opset_version() + 1)
-    # Across a change of meaning, the file's own opset would tell another story.
-    change = _REDEFINED.get(node.key, 0)
-    alike = (v for v in (*older, *newer) if (v < change) == (node.opset < change))
+    alike = (v for v in (*older, *newer) if keeps_meaning(node, node.opset, v))
     if (version := next(filter(fits, alike), None)) is None:
         return None
     return Repair(
@@ -100,10 +96,10 @@ def give_opset(model: Model, wanted: int | None) -> int:
         fitting = [wanted]
     fitting = list(_of_ir_version(fitting, model.ir_version)) or fitting
     for node in nodes:
-        if fitting[0] < (change := _REDEFINED.get(node.key, 0)) <= fitting[-1]:
+        if not keeps_meaning(node, fitting[0], fitting[-1]):
             raise ModelError(
-                f"the model names no opset, and {node.title} means something else from opset "
-                f"{change} on; say with --opset which one it was exported for"
+                f"the model names no opset, and {node.title} means one thing in opset "
+                f"{fitting[0]} and another in {fitting[-1]}; say with --opset which it was written in"
             )
     version = model.opsets[""] = fitting[0]
     for node in nodes:

@@ -10,9 +10,9 @@ from graphopt.findings import Code, Finding
 from graphopt.io import Source, read_model
 from graphopt.io.decoding import domain_of, lists_constants
 from graphopt.io.stored import loosely_written
-from graphopt.ir import Graph, Model, Node
-from graphopt.ops.core.signatures import schema_of
-from graphopt.ops.core.validity import form_fault
+from graphopt.ir import Function, Graph, Model, Node
+from graphopt.ops.core.signatures import find_schema, schema_of
+from graphopt.ops.core.validity import form_fault, keeps_meaning
 
 _RECENT_OPSET = 21  # No operator has changed its meaning since.
 
@@ -29,6 +29,9 @@ def tidy(model: Model) -> None:
     bodies = ((function.body, function.opsets) for function in model.functions)
     for graph, opsets in ((model.graph, model.opsets), *bodies):
         notes += _graph(model, graph, opsets)
+    for function in model.functions:
+        notes += _function_opset(model, function)
+    model.findings += _untyped_inputs(model)
     if any(finding.code is Code.DUPLICATE_NAME for finding in model.findings):
         from graphopt.prepare.repairs.names import tidy_repeated_constants
 
@@ -92,6 +95,37 @@ def _graph(model: Model, root: Graph, opsets: dict[str, int]) -> Iterator[str]:
         yield f"the domain {domain or 'ai.onnx'} wasn't imported; version {version} was added"
         for node in nodes:
             node.opset = version
+
+
+def _function_opset(model: Model, function: Function) -> Iterator[str]:
+    """A function may import another opset than the model, but not for other operator versions."""
+    own, opset = function.opsets.get("", 0), model.opset
+    if not own or not opset or own == opset:
+        return
+    nodes = [node for node in function.body.walk() if not node.domain]
+    versions = ({_version_of(node, own), _version_of(node, opset)} for node in nodes)
+    if all(len(found) == 1 for found in versions):
+        return
+    if all(keeps_meaning(node, own, opset) and not form_fault(node, opset) for node in nodes):
+        yield f"a function imported opset {own}, and was given the model's"
+        function.opsets[""] = opset
+        for node in nodes:
+            node.opset = opset
+
+
+def _version_of(node: Node, opset: int) -> int | None:
+    schema = find_schema(node.op_type, opset)
+    return None if schema is None else schema.since_version
+
+
+def _untyped_inputs(model: Model) -> Iterator[Finding]:
+    for value in model.graph.inputs:
+        if value.info is not None and value.info.type.WhichOneof("value") is None:
+            if (default := value.initializer) is not None:
+                value.info = helper.make_tensor_value_info(value.name, default.dtype, default.shape)
+            else:
+                message, hint = f"the input '{value.name}' has no type", "export the model again"
+                yield Finding(Code.TYPE_MISMATCH, "error", message, variable=value.name, hint=hint)
 
 
 def _declarations(model: Model, graph: GraphProto) -> Iterator[str]:
