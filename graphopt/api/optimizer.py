@@ -15,6 +15,7 @@ from graphopt.pipeline import Instrument, Step, Timer, Unit, run_pipeline
 from graphopt.prepare.freezing import freeze_initializers, suggest_freezing
 from graphopt.prepare.opset.versions import Versions, drop_unused_imports
 from graphopt.prepare.pinning import bake_pins
+from graphopt.prepare.repairs.standardizing import standardize
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
 from graphopt.report import building, declined
@@ -100,6 +101,8 @@ class Recipe(NamedTuple):
     def run(
         self, units: list[Unit], steps: Sequence[Step], instruments: Sequence[Instrument]
     ) -> None:
+        for unit in units:
+            standardize(unit)
         if self.versions == Versions() and self.target == Target():
             run_pipeline(units, steps, instruments)
         else:

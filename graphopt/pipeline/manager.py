@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from graphopt.findings import Code, Finding, GraphoptError, InternalError, ModelError
+from graphopt.findings import Code, Finding, GraphoptError, InternalError
 from graphopt.ir import Listener, Node, is_attached
-from graphopt.ops.core.signatures import check_attributes
 from graphopt.pipeline.instruments import Instrument
 from graphopt.pipeline.registry import Pass
 from graphopt.pipeline.scheduling import Step
@@ -80,11 +79,10 @@ class _Manager:
         for instrument in self.instruments:
             instrument.before_step(step, unit)
         before, converged = self._edits(), True
-        with _blaming_attributes(unit):
-            if step[0].run is None:
-                converged = Driver(unit.edit, [r for entry in step for r in entry.rules]).run()
-            else:
-                _run_pass(step[0], unit)
+        if step[0].run is None:
+            converged = Driver(unit.edit, [r for entry in step for r in entry.rules]).run()
+        else:
+            _run_pass(step[0], unit)
         changed = before != self._edits()
         if changed and not any(entry.changes_structure for entry in step):
             raise InternalError(
@@ -134,15 +132,3 @@ def _check_additions(entry: Pass, added: Sequence[Node], unit: Unit) -> None:
             if refusal is not None or node.domain not in unit.model.opsets:
                 reason = refusal.reason if refusal else f"nothing imports the domain {node.domain}"
                 raise InternalError(f"pass '{entry.name}' wrote an invalid node: {reason}")
-
-
-@contextmanager
-def _blaming_attributes(unit: Unit) -> Iterator[None]:
-    """Passes take the attributes' types on trust, so a crash may be the model's fault."""
-    try:
-        yield
-    except InternalError as error:
-        for node in unit.model.graph.walk():
-            if node.source is not None and (fault := check_attributes(node)) is not None:
-                raise ModelError(f"{node.op_type} {node.label}: {fault}") from error
-        raise

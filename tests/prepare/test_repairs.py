@@ -49,7 +49,8 @@ RUN_BY_THE_RUNTIME = {
     "no default import": model(ROWS + "{ y = Softmax<axis=0>(x) }", '"ai.onnx.ml" : 1'),
     "two imports": model(ROWS + "{ y = Softmax<axis=0>(x) }", '"" : 13, "" : 11'),
     "input twice": model(
-        "(float[2] x, float[2] b, float[2] b) => (float[2] y) <float[2] b = {1,2}> { y = Add(x, b) }",
+        "(float[2] x, float[2] b, float[2] b) => (float[2] y) <float[2] b = {1,2}>"
+        "{ y = Add(x, b) }",
         9,
         ir=3,
     ),
@@ -93,6 +94,26 @@ def test_what_the_runtime_runs_is_written_valid(name, command):
 )
 def test_what_can_mean_only_one_thing_is_tidied(loose, meant):
     assert_valid_and_like(optimize(loose), meant)
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [
+        ("y = LayerNormalization<axis=1>(x, w)", 13),
+        ("y = SimplifiedLayerNormalization<axis=1>(x, w)", 17),
+        ("h = ReduceSum<axes=[3], keepdims=0>(x)  y = Unsqueeze<axes=[-2]>(h)", 9),
+    ],
+)
+def test_what_only_the_runtime_has_is_said_in_the_standard(body, opset):
+    inputs = "(float[2,2,3,4] x, float[2,3,4] w, float[2] g) => (float[?,?,?,?] y)"
+    source = model(f"{inputs} {{ {body} }}", opset)
+    assert_valid_and_like(optimize(source), source)
+
+
+def test_a_model_for_the_runtime_alone_keeps_its_operators():
+    body = "<float[4] w = {1,2,3,4}> { h = LayerNormalization(x, w)  y = com.microsoft.Gelu(h) }"
+    result = optimize(model(ROWS + body, '"" : 13, "com.microsoft" : 1'))
+    assert "LayerNormalization" in result.report.summary.operators
 
 
 def restamped(text, stamped, meant):
@@ -189,6 +210,11 @@ def test_what_is_unclear_is_neither_promised_nor_repaired(text):
     report = optimize(model(text), repair=True).report
     assert report.exit_code == 1
     assert not any("--repair" in (finding.hint or "") for finding in report.findings)
+
+
+def test_a_node_that_is_too_new_stays_whole_if_the_opset_is_raised():
+    result = optimize(BROKEN["Gelu"][0], repair=True, opset=20, passes=[])
+    assert result.report.summary.operators == {"Gelu": 1}
 
 
 def test_repair_leaves_a_valid_model_alone():

@@ -64,7 +64,9 @@ def keeps_meaning(node: Node, first: int, second: int) -> bool:
 
 
 def is_runtime_extra(node: Node, opset: int) -> bool:
-    """Whether ONNX Runtime has this standard operator in an opset where the standard doesn't."""
+    """Whether ONNX Runtime has this in the standard domain, though the opset doesn't."""
+    if node.key == "SimplifiedLayerNormalization":
+        return True
     if node.key == "GroupNormalization":
         return 18 <= opset < 21
     return node.key in RUN_EARLY and find_schema(node.op_type, opset) is None

@@ -99,7 +99,7 @@ def give_opset(model: Model, wanted: int | None) -> int:
         if not keeps_meaning(node, fitting[0], fitting[-1]):
             raise ModelError(
                 f"the model names no opset, and {node.title} means one thing in opset "
-                f"{fitting[0]} and another in {fitting[-1]}; say with --opset which it was written in"
+                f"{fitting[0]} and another in {fitting[-1]}; say with --opset which is meant"
             )
     version = model.opsets[""] = fitting[0]
     for node in nodes:

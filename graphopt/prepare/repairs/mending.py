@@ -26,7 +26,7 @@ _RENAMING = "gives each definition its own name, so that a node reads the latest
 def repair(model: Model, opset: int | None) -> None:
     """Each repair joins the model's findings. `opset` is the one that the result is to have."""
     from graphopt.prepare.opset.steering import convert_nodes
-    from graphopt.prepare.opset.upgrading import inline_calls
+    from graphopt.prepare.opset.upgrading import inline_calls, upgrade_opset
 
     done = [(f"'{name}'", _RENAMING) for name in names.separate_overwritten(model)]
     if not model.opsets:
@@ -36,6 +36,8 @@ def repair(model: Model, opset: int | None) -> None:
         if any(any(form_faults(function.body.walk())) for function in model.functions):
             inline_calls(model)
         done += _repair_nodes(model)
+        if opset and any(n.opset > model.opset for n in model.graph.walk() if not n.domain):
+            upgrade_opset(model, max(opset, model.opset))  # Spares those nodes the way down.
         convert_nodes(model)
     if done:
         settle_names(model)
