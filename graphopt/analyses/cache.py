@@ -113,6 +113,6 @@ class AnalysisCache:
 def _shapes(unit: AnalysisCache, graph: Graph) -> Inference:
     if graph is not unit.model.graph:
         return unit.analysis(Inference)
-    inference = Inference(unit.model, for_rewriting=True)
+    inference = Inference(unit.model, for_rewriting=True, assumed=unit.assumed)
     inference.settle()
     return inference

@@ -14,6 +14,7 @@ from graphopt.findings import FileError
 from graphopt.ir import Array, Graph, Node, Type, Value, tensors_in, type_from_proto
 from graphopt.ops import Cause, Fact, Need
 from graphopt.ops.core.evaluation import MAX_CAUSES, MAX_INFERRED_RANK
+from graphopt.options.assumptions import Assumption
 from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
 
 # Exporters write these for "some size", on dims that have nothing to do with each other.
@@ -36,7 +37,9 @@ class Origin(NamedTuple):
 
 
 class Symbols:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, assumed: Assumption) -> None:
+        self._assumed = assumed
+        self._axes: dict[str, dict[tuple[Value, int], int]] = {}  # By name, each with its number.
         self.origins: dict[str, Origin] = {}
         self.pinned: dict[str, int] = {}
         self.limits: dict[str, tuple[int, Dim]] = {}  # Of generated symbols that are pinned.
@@ -75,12 +78,20 @@ class Symbols:
         if name not in self.origins:
             causes = frozenset([Need(value, "shape")])
             self.origins[name] = Origin("input", value, axis, causes, "is an input dim")
-        return self.pinned[name] if name in self.pinned else symbol(name)
+        if name in self.pinned:
+            return self.pinned[name]
+        if Assumption.DIM_NAMES in self._assumed:
+            return self._input_symbol(name)
+        axes = self._axes.setdefault(name, {})
+        return self._input_symbol(name, axes.setdefault((value, axis), len(axes)))
+
+    def _input_symbol(self, name: str, namesake: int = 0) -> Symbol:
+        return symbol(name, int(Assumption.NONEMPTY in self._assumed), namesake=namesake)
 
     def authored(self, given: str) -> Symbol | None:
         """The input dim that the file calls so, whether or not it is pinned."""
         name = self._names.get(given)
-        return None if name is None else symbol(name)
+        return None if name is None else self._input_symbol(name)
 
     def is_authored(self, dim: Expr) -> bool:
         """Whether the text of a dim means something to a reader of the unchanged inputs."""

@@ -4,8 +4,18 @@ from graphopt.ir.attributes import AttributeVisitor, Reference
 from graphopt.ir.checking import violations
 from graphopt.ir.cloning import clone_graph, instantiate
 from graphopt.ir.dtype import DType
-from graphopt.ir.graph import ABSENT, Graph, Listener, Node, Port, Value, is_attached, is_visible
-from graphopt.ir.model import Function, Model
+from graphopt.ir.graph import (
+    ABSENT,
+    Function,
+    Graph,
+    Listener,
+    Node,
+    Port,
+    Value,
+    is_attached,
+    is_visible,
+)
+from graphopt.ir.model import Model
 from graphopt.ir.naming import needs_copy, settle_names
 from graphopt.ir.printing import format_graph, format_node
 from graphopt.ir.structure import TensorKey, graph_key, operation_key

@@ -1,4 +1,6 @@
-"""Values, nodes and graphs. Every edit is a method here, and tells the graph's listeners.
+"""Values, nodes, graphs and functions, each of which holds the others.
+
+Every edit is a method here, and tells the graph's listeners.
 
 A graph keeps its nodes in an order in which they can run. Its outputs are the inputs of a
 closing `sink` node, and a subgraph reads outer values directly, so both are ordinary uses.
@@ -13,9 +15,7 @@ from typing import TYPE_CHECKING, Any
 from graphopt.ir.tensor import Tensor
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, NodeProto, ValueInfoProto
-
-    from graphopt.ir.model import Function
+    from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 
@@ -386,6 +386,18 @@ class Graph:
             graph.listeners = []
             for node in (*graph, graph.sink):
                 _release(node)
+
+
+class Function:
+    """A local function. Its body is a template: `instantiate` makes a copy for one call."""
+
+    __slots__ = ("body", "defaults", "opsets", "source")
+
+    def __init__(self, source: FunctionProto, opsets: dict[str, int]) -> None:
+        self.source = source
+        self.opsets = opsets
+        self.body = Graph()
+        self.defaults: Mapping[str, Any] = {}
 
 
 def is_attached(node: Node) -> bool:

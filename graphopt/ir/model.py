@@ -1,27 +1,13 @@
-"""A whole model, and its local functions."""
+"""A whole model."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from onnx import FunctionProto, ModelProto
+from onnx import ModelProto
 
 from graphopt.findings import Finding
-from graphopt.ir.graph import Graph
-
-
-class Function:
-    """A local function. Its body is a template: `instantiate` makes a copy for one call."""
-
-    __slots__ = ("body", "defaults", "opsets", "source")
-
-    def __init__(self, source: FunctionProto, opsets: dict[str, int]) -> None:
-        self.source = source
-        self.opsets = opsets
-        self.body = Graph()
-        self.defaults: Mapping[str, Any] = {}
+from graphopt.ir.graph import Function, Graph
 
 
 class Model:

@@ -7,11 +7,12 @@ bounds, on three assumptions: no divisor is 0, a `broadcast` is valid, and sizes
 from graphopt.symbolic.cases import supposing
 from graphopt.symbolic.compare import bounds, equal, less, less_equal
 from graphopt.symbolic.conditions import Condition, at_most, broadcastable, divisible, same
-from graphopt.symbolic.division import ceil_div, trunc_div
+from graphopt.symbolic.division import ceil_div, floor_div, trunc_div
 from graphopt.symbolic.expr import (
     INT64_MAX,
     INT64_MIN,
     MAX_EXPRESSION_SIZE,
+    Algebra,
     Dim,
     Expr,
     Symbol,
@@ -23,9 +24,13 @@ from graphopt.symbolic.expr import (
 )
 from graphopt.symbolic.extrema import maximum, minimum
 from graphopt.symbolic.factors import common_factor, exact_div
+from graphopt.symbolic.intervals import tight_span
 from graphopt.symbolic.merging import merge_conditions
 from graphopt.symbolic.parser import parse
-from graphopt.symbolic.substitution import broadcast, evaluate, substitute
+from graphopt.symbolic.printer import show
+from graphopt.symbolic.substitution import broadcast, by_name, evaluate, substitute
+
+Expr.algebra = Algebra(span=tight_span, floor_div=floor_div, text=show)
 
 __all__ = [
     "INT64_MAX",
@@ -39,6 +44,7 @@ __all__ = [
     "bounds",
     "broadcast",
     "broadcastable",
+    "by_name",
     "ceil_div",
     "common_factor",
     "divisible",

@@ -1,8 +1,10 @@
 """Integer division. Dividing by 0 fails at run time, so a symbolic divisor is taken not to be 0."""
 
+from functools import lru_cache
 from math import gcd
 
 from graphopt.symbolic.expr import (
+    CACHE_SIZE,
     Compound,
     Dim,
     Expr,
@@ -18,8 +20,8 @@ from graphopt.symbolic.intervals import never_negative
 from graphopt.symbolic.operations import Op
 
 
+@lru_cache(CACHE_SIZE)
 def floor_div(a: Dim, b: Dim) -> Dim:
-    """`a // b`, which is also the memoized way to call this."""
     if isinstance(b, Expr):
         return _by_expression(a, b)
     if not isinstance(a, Expr):

@@ -1,7 +1,7 @@
 """The form of a dim expression: an interned polynomial over atoms, with sums and products.
 
-Division, bounds and printing are written in terms of this module. `Expr`'s operators and
-properties import them on use, so that the modules load in one order.
+This module knows forms only. What takes reasoning about them (bounds, division, plain text) is
+built on top, and the package hands it to `Expr` as one `Algebra`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from math import prod
 from numbers import Integral
 from operator import attrgetter
 from threading import Lock
-from typing import Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from graphopt.symbolic.operations import Op, Span, span_of_operation
@@ -33,6 +33,14 @@ Term: TypeAlias = tuple[Monomial, int]
 SortKey: TypeAlias = tuple[Any, ...]
 
 
+class Algebra(NamedTuple):
+    """What gives `Expr`'s `span`, `//` and `repr` their meaning."""
+
+    span: Callable[[Expr], Span]
+    floor_div: Callable[[Dim, Dim], Dim]
+    text: Callable[[Dim], str]
+
+
 class Expr:
     """An integer that depends on symbols: `sum(coefficient * monomial) + const`.
 
@@ -44,6 +52,7 @@ class Expr:
 
     __slots__ = ("__weakref__", "_span", "const", "opaque", "size", "symbols", "terms")
 
+    algebra: ClassVar[Algebra]
     terms: tuple[Term, ...]
     const: int
     symbols: frozenset[Symbol]
@@ -56,9 +65,7 @@ class Expr:
     def span(self) -> Span:
         """Bounds that hold over all integers, with no assumption that anything fits int64."""
         if self._span is None:
-            from graphopt.symbolic.intervals import tight_span
-
-            self._span = tight_span(self)
+            self._span = self.algebra.span(self)
         return self._span
 
     # Sizes fit int64, and so does a size before a huge constant such as INT64_MIN is added to it.
@@ -104,32 +111,31 @@ class Expr:
 
     def __floordiv__(self, other: Dim) -> Dim:
         dim = _operand(other)
-        return NotImplemented if dim is None else _floor_div(self, dim)
+        return NotImplemented if dim is None else self.algebra.floor_div(self, dim)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         dim = _operand(other)
-        return NotImplemented if dim is None else _floor_div(dim, self)
+        return NotImplemented if dim is None else self.algebra.floor_div(dim, self)
 
     def __mod__(self, other: Dim) -> Dim:
         dim = _operand(other)
-        return NotImplemented if dim is None else self - dim * _floor_div(self, dim)
+        return NotImplemented if dim is None else self - dim * (self // dim)
 
     def __rmod__(self, other: Dim) -> Dim:
         dim = _operand(other)
-        return NotImplemented if dim is None else dim - self * _floor_div(dim, self)
+        return NotImplemented if dim is None else dim - self * (dim // self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(f"whether {self} is 0 is not known here; ask equal(dim, 0)")
 
     def __repr__(self) -> str:
-        from graphopt.symbolic.printer import show
-
-        return show(self)
+        return self.algebra.text(self)
 
     def __reduce__(self) -> tuple[Callable[..., Dim], tuple[object, ...]]:
         """Copies and pickles are interned too."""
         if isinstance(self, Symbol):
-            return partial(symbol, opaque=self.opaque), (self.name, self.span[0], self.limit)
+            make = partial(symbol, opaque=self.opaque, namesake=self.namesake)
+            return make, (self.name, self.span[0], self.limit)
         if isinstance(self, Compound):
             return compound, (self.op, self.args)
         return _from_sorted, (self.terms, self.const)
@@ -156,11 +162,17 @@ class Atom(Expr):
 class Symbol(Atom):
     """A named integer. Made by `symbol`."""
 
-    __slots__ = ("limit", "name")
+    __slots__ = ("limit", "name", "namesake")
 
     name: str
+    namesake: int
+    """Tells apart symbols of one name, whose values may differ. The first has 0."""
     limit: Dim
     """The upper bound as it was given, which may be an expression."""
+
+    def within(self, lo: int, hi: Dim) -> Symbol:
+        """A stand-in for this symbol that has other bounds."""
+        return symbol(self.name, lo, hi, opaque=self.opaque, namesake=self.namesake)
 
 
 class Compound(Atom):
@@ -182,9 +194,11 @@ def _intern(form: object, fresh: _E) -> _E:
         return cast("_E", _interned.setdefault(form, fresh))
 
 
-def symbol(name: str, lo: int = 0, hi: Dim = INT64_MAX, *, opaque: bool = False) -> Symbol:
+def symbol(
+    name: str, lo: int = 0, hi: Dim = INT64_MAX, *, opaque: bool = False, namesake: int = 0
+) -> Symbol:
     """The symbol with this name and these inclusive bounds. An opaque one is no input dim."""
-    form = (name, lo, hi, opaque)
+    form = (name, lo, hi, opaque, namesake)
     if (known := _interned.get(form)) is not None:
         return cast("Symbol", known)
     span = int(lo), min(span_of(hi)[1], INT64_MAX) if isinstance(hi, Expr) else int(hi)
@@ -192,8 +206,9 @@ def symbol(name: str, lo: int = 0, hi: Dim = INT64_MAX, *, opaque: bool = False)
         raise ValueError(f"{name} can't be at least {lo} and at most {hi}")
     fresh = Symbol()
     fresh.name, fresh.opaque, fresh.symbols = name, opaque, frozenset((fresh,))
+    fresh.namesake = namesake
     fresh.limit = hi if isinstance(hi, Expr) else span[1]
-    fresh._define((0, name, lo, sort_key(hi), opaque), span, 1, (hi,))
+    fresh._define((0, name, namesake, lo, sort_key(hi), opaque), span, 1, (hi,))
     return _intern(form, fresh)
 
 
@@ -323,13 +338,6 @@ def _multiply(a: Expr, b: Dim) -> Dim:
             monomial = join(first, second)
             coefficients[monomial] = coefficients.get(monomial, 0) + c * d
     return polynomial(coefficients)
-
-
-@lru_cache(CACHE_SIZE)
-def _floor_div(a: Dim, b: Dim) -> Dim:
-    from graphopt.symbolic.division import floor_div
-
-    return floor_div(a, b)
 
 
 def sum_of(dims: Iterable[Dim]) -> Dim:

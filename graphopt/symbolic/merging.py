@@ -15,7 +15,7 @@ from graphopt.symbolic.conditions import (
     multiple_of,
     same,
 )
-from graphopt.symbolic.expr import INT64_MAX, INT64_MIN, Atom, Dim, Expr, linear_terms, symbol
+from graphopt.symbolic.expr import INT64_MAX, INT64_MIN, Atom, Dim, Expr, linear_terms
 from graphopt.symbolic.intervals import never_negative
 from graphopt.symbolic.operations import Op
 from graphopt.symbolic.ranges import Range, anything_in, assuming, isolate
@@ -61,7 +61,7 @@ def _without_floors(condition: Condition) -> list[Condition]:
     floors = [atom for side in condition.operands for atom, _ in linear_terms(side, Op.MAX)]
     if not floors or size.lo < 0 or size.hi <= _SMALL:
         return [condition]
-    large = symbol(size.name, _SMALL, size.hi, opaque=size.opaque)
+    large = size.within(_SMALL, size.hi)
     sides = (substitute(substitute(x, {size: large}), {large: size}) for x in condition.operands)
     plain = same(*sides)
     if not isinstance(plain, Same) or any(linear_terms(x, Op.MAX) for x in plain.operands):

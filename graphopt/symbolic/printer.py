@@ -21,6 +21,7 @@ from graphopt.symbolic.expr import (
 )
 from graphopt.symbolic.factors import common_factor, exact_div, split
 from graphopt.symbolic.operations import Op
+from graphopt.symbolic.substitution import by_name
 
 
 class _Level(IntEnum):
@@ -42,11 +43,12 @@ _Summand = tuple[int, list[_Text]]
 
 
 def show(dim: Dim) -> str:
+    dim = by_name(dim)
     return dim.name if isinstance(dim, Symbol) else _text(dim).text
 
 
 def show_remainder(dim: Dim, divisor: Dim) -> str:
-    return _divide(dim, "%", divisor).text
+    return _divide(by_name(dim), "%", by_name(divisor)).text
 
 
 @lru_cache(CACHE_SIZE)

@@ -17,6 +17,7 @@ from graphopt.symbolic.expr import (
     compound,
     product,
     sort_key,
+    symbol,
     symbols_of,
 )
 from graphopt.symbolic.extrema import maximum, minimum
@@ -53,6 +54,16 @@ def substitute(dim: Dim, mapping: Mapping[Symbol, Dim]) -> Dim:
     if not isinstance(dim, Expr):
         return dim
     return replace_atoms(dim, {each: mapping[each] for each in dim.symbols if each in mapping})
+
+
+@lru_cache(CACHE_SIZE)
+def by_name(dim: Dim) -> Dim:
+    """What the dim is where all symbols of one name have one value."""
+    firsts = {s: symbol(s.name, s.lo, s.limit) for s in symbols_of([dim]) if s.namesake}
+    try:
+        return substitute(dim, firsts) if firsts else dim
+    except ZeroDivisionError:
+        return dim
 
 
 def replace_atoms(dim: Dim, mapping: Mapping[Atom, Dim]) -> Dim:

@@ -22,7 +22,6 @@ from graphopt.symbolic import (
     merge_conditions,
     same,
     substitute,
-    symbol,
     symbols_of,
 )
 from graphopt.symbolic.conditions import AtMost, Broadcastable, Same, Within
@@ -166,9 +165,7 @@ def _non_empty(dims: Iterable[Dim], symbols: Iterable[Symbol] | None = None) -> 
     if symbols is None:
         symbols = [each for each in symbols_of(dims) if not each.opaque]
     positive: dict[Symbol, Dim] = {
-        each: symbol(each.name, 1, each.hi, opaque=each.opaque)
-        for each in symbols
-        if each.lo == 0 and each.hi > 1
+        each: each.within(1, each.hi) for each in symbols if each.lo == 0 and each.hi > 1
     }
     try:
         return [substitute(dim, positive) for dim in dims]

@@ -42,6 +42,7 @@ from graphopt.ops import (
 from graphopt.ops.core.evaluation import dtypes_of
 from graphopt.ops.core.fact import NO_INPUT
 from graphopt.ops.core.signatures import check_attributes
+from graphopt.options.assumptions import Assumption
 from graphopt.symbolic import Condition, Dim, symbols_of
 
 Amendment: TypeAlias = Callable[[Fact], Fact]
@@ -54,10 +55,13 @@ class Inference(Listener):
     `failures`, `conditions` and `reach` are complete after `settle`.
     """
 
-    def __init__(self, model: Model, *, for_rewriting: bool = False) -> None:
+    def __init__(
+        self, model: Model, *, for_rewriting: bool = False, assumed: Assumption = Assumption.NONE
+    ) -> None:
         self.model = model
         self.for_rewriting = for_rewriting
-        self.symbols = Symbols(model.graph)
+        self.assumed = assumed if for_rewriting else assumed | Assumption.DIM_NAMES
+        self.symbols = Symbols(model.graph, self.assumed)
         self.failures: dict[Node, ContradictionError] = {}
         self.conditions: dict[Node, list[Condition]] = {}  # What each node demands.
         self.reach: dict[Graph, Reach] = {}  # Whether a subgraph runs when its owner does.
