@@ -20,7 +20,6 @@ from graphopt.inference.pins.declared_types import (
     contradicts,
     declared_type,
     dim_contradicts,
-    meaning_of,
 )
 from graphopt.io import Annotations
 from graphopt.ir import (
@@ -134,7 +133,7 @@ class _Annotator:
             for axis, declared in enumerate(stated.shape.dim if stated else ()):
                 name = declared.dim_param
                 proven = name in map(symbols.text, (shape or ())[axis : axis + 1])
-                if name and not proven and meaning_of(self.inference, name) is None:
+                if name and not proven and self.inference.symbols.meaning_of(name) is None:
                     self.reserved.add(name)
 
     def output(self, name: str, old: ValueInfoProto | None, value: Value) -> ValueInfoProto | None:
@@ -191,7 +190,7 @@ class _Annotator:
             stated.ClearField("shape")
         for axis, declared in enumerate(stated.shape.dim):
             dim = None if shape is None else shape[axis]
-            meant = meaning_of(inference, declared.dim_param) if declared.dim_param else None
+            meant = inference.symbols.meaning_of(declared.dim_param) if declared.dim_param else None
             # The runtime would spread an unproven name to tensors that have the same one from us.
             unproven = meant is not None and (dim is None or not equal(meant, dim))
             if carried and declared.HasField("dim_value") and isinstance(dim, Expr):
@@ -229,7 +228,7 @@ class _Annotator:
         """A dim has a name if it was declared, and both texts are in terms of the inputs' dims."""
 
         def is_plain(text: str) -> bool:
-            return meaning_of(self.inference, text) is not None
+            return self.inference.symbols.meaning_of(text) is not None
 
         def kept(axis: int, dim: Dim) -> bool:
             if axis >= len(declared) or not is_plain(self.text(dim)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +15,20 @@ from graphopt.ir import Array, Graph, Node, Type, Value, tensors_in, type_from_p
 from graphopt.ops import Cause, Fact, Need
 from graphopt.ops.core.evaluation import MAX_CAUSES, MAX_INFERRED_RANK
 from graphopt.options.assumptions import Assumption
-from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, maximum, symbol
+from graphopt.symbolic import (
+    INT64_MAX,
+    Dim,
+    Expr,
+    Symbol,
+    bounds,
+    maximum,
+    nominally,
+    parse,
+    product,
+    symbol,
+    symbols_of,
+)
+from graphopt.symbolic.ranges import solve
 
 # Exporters write these for "some size", on dims that have nothing to do with each other.
 _ANONYMOUS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
@@ -37,9 +50,24 @@ class Origin(NamedTuple):
 
 
 class Symbols:
-    def __init__(self, graph: Graph, assumed: Assumption) -> None:
+    """Without the assumption that one name is one size, each axis of an input has a symbol of its
+    own. Those of one name are namesakes: they read alike, and are pinned together.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        assumed: Assumption,
+        for_rewriting: bool,
+        fails_under: Callable[[frozenset[tuple[Symbol, int]]], bool],
+    ) -> None:
+        self._fails_under = fails_under
+        self.replaced: dict[Symbol, Dim] = {}  # Single namesakes that are known to be another size.
         self._assumed = assumed
+        self.for_rewriting = for_rewriting
         self._axes: dict[str, dict[tuple[Value, int], int]] = {}  # By name, each with its number.
+        self._nominals: dict[Hashable, int] = {}
+        self._declared: set[str] = set()  # The names of the inputs' dims, as the file has them.
         self.origins: dict[str, Origin] = {}
         self.pinned: dict[str, int] = {}
         self.limits: dict[str, tuple[int, Dim]] = {}  # Of generated symbols that are pinned.
@@ -74,19 +102,28 @@ class Symbols:
         if given in _ANONYMOUS:
             name = self._name((value, axis), f"{value.name}_dim{axis}")
         else:
-            name = self._names.get(given) or self._adopt(given)
+            name = self._adopt(given)
         if name not in self.origins:
             causes = frozenset([Need(value, "shape")])
             self.origins[name] = Origin("input", value, axis, causes, "is an input dim")
         if name in self.pinned:
             return self.pinned[name]
-        if Assumption.DIM_NAMES in self._assumed:
-            return self._input_symbol(name)
+        if name == f"({given})" and (size := self._from_parts(given)) is not None:
+            return size
         axes = self._axes.setdefault(name, {})
-        return self._input_symbol(name, axes.setdefault((value, axis), len(axes)))
+        shared = Assumption.DIM_NAMES in self._assumed
+        own = self._input_symbol(name, 0 if shared else axes.setdefault((value, axis), len(axes)))
+        return self.replaced.get(own, own)
 
-    def _input_symbol(self, name: str, namesake: int = 0) -> Symbol:
-        return symbol(name, int(Assumption.NONEMPTY in self._assumed), namesake=namesake)
+    def meaning_of(self, text: str) -> Dim | None:
+        """A declared dim as an expression of the input dims, if it is one."""
+        if text in self._declared and text not in _ANONYMOUS:
+            name = self._adopt(text)
+            if name in self.pinned:
+                return self.pinned[name]
+            parts = self._from_parts(text) if name == f"({text})" else None
+            return self._input_symbol(name) if parts is None else parts
+        return self._parsed(text)
 
     def authored(self, given: str) -> Symbol | None:
         """The input dim that the file calls so, whether or not it is pinned."""
@@ -140,6 +177,27 @@ class Symbols:
         name = self._name((str(number), "size"), f"{number}_size")
         return self._symbol(name, origin._replace(kind="size"), 0, number.hi)
 
+    def nominal(self, dim: Dim, key: Hashable, sources: Sequence[Dim]) -> Dim | None:
+        """For rewriting, a size that only reads as `dim`. None if it depends on the data."""
+        if not self.for_rewriting or not (found := symbols_of(sources)):
+            return dim
+        if any(each.opaque for each in found):
+            return None
+        number = self._nominals.setdefault(key, len(self._nominals))
+        return nominally(dim, number, min(found, key=lambda each: each.key))
+
+    def is_never_zero(self, size: Dim) -> bool:
+        """Whether the size is 0 only on inputs on which the model fails."""
+        if (ranges := solve(size, 0, 0)) is None:
+            return True
+        ceilings = {
+            (each, found.hi)
+            for found in ranges
+            if found.hi is not None
+            for each in _at_most_as_large(found.core)
+        }
+        return bool(ceilings) and self._fails_under(frozenset(ceilings))
+
     def text(self, dim: Dim) -> str:
         """How to write a dim. An input dim on its own keeps the name that its author gave."""
         text = str(dim)
@@ -188,16 +246,44 @@ class Symbols:
             return self.pinned[name]
         return lo if lo == hi else symbol(name, lo, hi, opaque=True)
 
+    def _input_symbol(self, name: str, namesake: int = 0) -> Symbol:
+        return symbol(name, int(Assumption.NONEMPTY in self._assumed), namesake=namesake)
+
+    def _from_parts(self, given: str) -> Dim | None:
+        """The size of an input dim that is named as a formula of others, such as `past + seq`.
+
+        Nothing enforces that, so rewrites take it only from the user's pins.
+        """
+        size = self._parsed(given)
+        if size is None or bounds(size)[0] < 0:
+            return None
+        return None if self.for_rewriting and not isinstance(size, int) else size
+
+    def _parsed(self, text: str) -> Dim | None:
+        def resolve(part: str) -> Dim:
+            if part not in self._declared or part in _ANONYMOUS:
+                raise ValueError(part)
+            name = self._adopt(part)
+            return self.pinned.get(name, self._input_symbol(name))
+
+        try:
+            return parse(str(text), resolve)
+        except ValueError:
+            return None
+
     def _spelled_as_given(self, name: str) -> bool:
         given = self._given.get(name)
         return given is not None and name in (given, f"({given})")
 
     def _reserve(self, given: str, axis: int) -> Dim:
         self._taken.add(given)
+        self._declared.add(given)
         return 0
 
     def _adopt(self, given: str) -> str:
         """The name under which an author's dim can stand in an expression."""
+        if given in self._names:
+            return self._names[given]
         if given.isidentifier() and given not in _RESERVED:
             name = self._names[given] = given
         elif _is_arithmetic(given) and not _MISNOMER.fullmatch(given):
@@ -218,6 +304,14 @@ class Symbols:
             self._taken.add(name)
             self._names[key] = name
         return name
+
+
+def _at_most_as_large(size: Expr) -> list[Symbol]:
+    """The input dims that can't exceed a size: itself, or the terms of a sum."""
+    if any(factor < 0 or bounds(product(atoms))[0] < 0 for atoms, factor in size.terms):
+        return []
+    alone = (atoms[0] for atoms, _ in size.terms if len(atoms) == 1)
+    return [atom for atom in alone if isinstance(atom, Symbol) and not atom.opaque]
 
 
 def _is_arithmetic(text: str) -> bool:

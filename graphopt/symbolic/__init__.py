@@ -9,8 +9,6 @@ from graphopt.symbolic.compare import bounds, equal, less, less_equal
 from graphopt.symbolic.conditions import Condition, at_most, broadcastable, divisible, same
 from graphopt.symbolic.division import ceil_div, floor_div, trunc_div
 from graphopt.symbolic.expr import (
-    INT64_MAX,
-    INT64_MIN,
     MAX_EXPRESSION_SIZE,
     Algebra,
     Dim,
@@ -26,9 +24,10 @@ from graphopt.symbolic.extrema import maximum, minimum
 from graphopt.symbolic.factors import common_factor, exact_div
 from graphopt.symbolic.intervals import tight_span
 from graphopt.symbolic.merging import merge_conditions
+from graphopt.symbolic.operations import INT64_MAX, INT64_MIN
 from graphopt.symbolic.parser import parse
 from graphopt.symbolic.printer import show
-from graphopt.symbolic.substitution import broadcast, by_name, evaluate, substitute
+from graphopt.symbolic.substitution import as_declared, broadcast, evaluate, nominally, substitute
 
 Expr.algebra = Algebra(span=tight_span, floor_div=floor_div, text=show)
 
@@ -40,11 +39,11 @@ __all__ = [
     "Dim",
     "Expr",
     "Symbol",
+    "as_declared",
     "at_most",
     "bounds",
     "broadcast",
     "broadcastable",
-    "by_name",
     "ceil_div",
     "common_factor",
     "divisible",
@@ -56,6 +55,7 @@ __all__ = [
     "maximum",
     "merge_conditions",
     "minimum",
+    "nominally",
     "parse",
     "product",
     "same",

@@ -15,10 +15,8 @@ from threading import Lock
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from graphopt.symbolic.operations import Op, Span, span_of_operation
+from graphopt.symbolic.operations import INT64_MAX, INT64_MIN, Op, Span, span_of_operation
 
-INT64_MAX = 2**63 - 1
-INT64_MIN = -(2**63)
 _HUGE = 2**62
 
 MAX_EXPRESSION_SIZE = 200

@@ -53,6 +53,17 @@ def _terms_are_independent(expr: Expr) -> bool:
     return uses == len(expr.symbols) and all(each.depth == 1 for each in expr.symbols)
 
 
+def _broadcasts_namesakes(expr: Expr) -> bool:
+    """Each layer of a model has such sizes, and a search through their cases finds nothing."""
+    return any(
+        isinstance(atom, Compound)
+        and atom.op is Op.BROADCAST
+        and any(s.namesake for s in atom.symbols)
+        for monomial, _ in expr.terms
+        for atom in monomial
+    )
+
+
 def _termwise_span(dim: Dim) -> Span:
     if not isinstance(dim, Expr):
         return dim, dim
@@ -82,7 +93,7 @@ class _Search:
         best = _termwise_span(dim)[0]
         if best >= goal or not isinstance(dim, Expr) or self.steps_left <= 0:
             return best
-        if too_large(dim) or _terms_are_independent(dim):
+        if too_large(dim) or _broadcasts_namesakes(dim) or _terms_are_independent(dim):
             return best
         if sum(each.opaque for each in dim.symbols) > _MOST_UNKNOWNS:
             return best
@@ -120,7 +131,7 @@ def _eliminate(expr: Expr, atom: Atom) -> Iterator[_Step]:
     if isinstance(atom, Compound):
         if atom.op is Op.FLOOR_DIV:
             yield from _eliminate_quotient(atom, slope, rest)
-        elif atom.op is not Op.PRODUCT:
+        elif atom.op not in (Op.PRODUCT, Op.NOMINAL):
             cases = [slope * arg + rest for arg in atom.args]
             is_max = atom.op is Op.MAX or (atom.op is Op.BROADCAST and atom.span[0] > 0)
             if (rising and is_max) or (falling and atom.op is Op.MIN):

@@ -15,9 +15,9 @@ from graphopt.symbolic.conditions import (
     multiple_of,
     same,
 )
-from graphopt.symbolic.expr import INT64_MAX, INT64_MIN, Atom, Dim, Expr, linear_terms
+from graphopt.symbolic.expr import Atom, Dim, Expr, linear_terms
 from graphopt.symbolic.intervals import never_negative
-from graphopt.symbolic.operations import Op
+from graphopt.symbolic.operations import INT64_MAX, INT64_MIN, Op
 from graphopt.symbolic.ranges import Range, anything_in, assuming, isolate
 from graphopt.symbolic.substitution import replace_atoms, substitute
 

@@ -5,6 +5,9 @@ from enum import IntEnum
 from math import prod
 from typing import TypeAlias
 
+INT64_MAX = 2**63 - 1
+INT64_MIN = -(2**63)
+
 Span: TypeAlias = tuple[int, int]
 """Inclusive bounds."""
 
@@ -16,6 +19,8 @@ class Op(IntEnum):
     BROADCAST = 4
     PRODUCT = 5
     """A product that is too large to multiply out."""
+    NOMINAL = 6
+    """A size that is nominally its first operand, but may be any. The others tell it apart."""
 
 
 def value_of_operation(op: Op, args: list[int]) -> int:
@@ -30,6 +35,8 @@ def value_of_operation(op: Op, args: list[int]) -> int:
             return max(args) * min(*args, 1)
         case Op.PRODUCT:
             return prod(args)
+        case Op.NOMINAL:
+            return args[0]
 
 
 def span_of_operation(op: Op, spans: list[Span]) -> Span:
@@ -43,6 +50,8 @@ def span_of_operation(op: Op, spans: list[Span]) -> Span:
             return max(los) if min(los) > 0 else 0, max(0, *his)
         case Op.PRODUCT:
             return span_of_product(spans)
+        case Op.NOMINAL:
+            return 0, INT64_MAX
         case Op.FLOOR_DIV:
             lo, hi = spans[1]
             divisors = [each for each in (lo, -1, 1, hi) if each and lo <= each <= hi] or [1]

@@ -21,7 +21,7 @@ from graphopt.symbolic.expr import (
 )
 from graphopt.symbolic.factors import common_factor, exact_div, split
 from graphopt.symbolic.operations import Op
-from graphopt.symbolic.substitution import by_name
+from graphopt.symbolic.substitution import as_declared
 
 
 class _Level(IntEnum):
@@ -43,12 +43,12 @@ _Summand = tuple[int, list[_Text]]
 
 
 def show(dim: Dim) -> str:
-    dim = by_name(dim)
+    dim = as_declared(dim)
     return dim.name if isinstance(dim, Symbol) else _text(dim).text
 
 
 def show_remainder(dim: Dim, divisor: Dim) -> str:
-    return _divide(by_name(dim), "%", by_name(divisor)).text
+    return _divide(as_declared(dim), "%", as_declared(divisor)).text
 
 
 @lru_cache(CACHE_SIZE)
@@ -77,6 +77,8 @@ def _atom(atom: Atom) -> _Text:
             return largest if atom.lo > 0 else _product([largest, _call(Op.MIN, *atom.args, 1)])
         case Op.PRODUCT:
             return _product([_text(arg) for arg in atom.args])
+        case Op.NOMINAL:
+            return _text(atom.args[0])
 
 
 def _call(op: Op, *args: Dim) -> _Text:

@@ -14,9 +14,11 @@ from graphopt.symbolic.expr import (
     SortKey,
     Symbol,
     arguments,
+    atoms_of,
     compound,
     product,
     sort_key,
+    sum_of,
     symbol,
     symbols_of,
 )
@@ -56,14 +58,34 @@ def substitute(dim: Dim, mapping: Mapping[Symbol, Dim]) -> Dim:
     return replace_atoms(dim, {each: mapping[each] for each in dim.symbols if each in mapping})
 
 
+def nominally(dim: Dim, number: int, anchor: Symbol) -> Dim:
+    """A size that reads as `dim`, but of which nothing can be proved.
+
+    Each `number` gives another. `anchor` is a symbol that it depends on, as `dim` may have none.
+    """
+    return compound(Op.NOMINAL, (as_declared(dim), number, anchor))
+
+
 @lru_cache(CACHE_SIZE)
-def by_name(dim: Dim) -> Dim:
-    """What the dim is where all symbols of one name have one value."""
-    firsts = {s: symbol(s.name, s.lo, s.limit) for s in symbols_of([dim]) if s.namesake}
-    try:
-        return substitute(dim, firsts) if firsts else dim
-    except ZeroDivisionError:
+def as_declared(dim: Dim) -> Dim:
+    """The dim as a reader takes it: one name is one size, and a nominal size is what it says."""
+    if not isinstance(dim, Expr):
         return dim
+    meanings = {atom: _declared_atom(atom) for atom in atoms_of(dim)}
+    if all(meaning is atom for atom, meaning in meanings.items()):
+        return dim
+    return dim.const + sum_of(c * product(map(meanings.__getitem__, m)) for m, c in dim.terms)
+
+
+def _declared_atom(atom: Atom) -> Dim:
+    if isinstance(atom, Symbol):
+        return symbol(atom.name, atom.lo, atom.limit) if atom.namesake else atom
+    assert isinstance(atom, Compound)
+    args = tuple(map(as_declared, atom.args))
+    try:
+        return atom if args == atom.args and atom.op is not Op.NOMINAL else _apply(atom.op, args)
+    except ZeroDivisionError:
+        return atom
 
 
 def replace_atoms(dim: Dim, mapping: Mapping[Atom, Dim]) -> Dim:
@@ -76,7 +98,7 @@ def replace_atoms(dim: Dim, mapping: Mapping[Atom, Dim]) -> Dim:
         total: Dim = part.const
         for monomial, coefficient in part.terms:
             for atom in monomial:
-                if atom not in done and isinstance(atom, Compound):
+                if atom not in done and isinstance(atom, Compound) and atom.op is not Op.NOMINAL:
                     args = tuple(map(visit, atom.args))
                     done[atom] = atom if args == atom.args else _apply(atom.op, args)
             total += coefficient * product(done.get(atom, atom) for atom in monomial)
@@ -97,6 +119,8 @@ def _apply(op: Op, args: tuple[Dim, ...]) -> Dim:
             return reduce(broadcast, args)
         case Op.PRODUCT:
             return product(args)
+        case Op.NOMINAL:
+            return args[0]
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:

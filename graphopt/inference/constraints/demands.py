@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphopt.inference.constraints.indices import Lookup, lookups
@@ -15,18 +16,22 @@ from graphopt.symbolic import (
     Condition,
     Dim,
     Symbol,
+    as_declared,
     at_most,
     bounds,
     broadcastable,
+    divisible,
     less_equal,
     merge_conditions,
     same,
     substitute,
     symbols_of,
 )
-from graphopt.symbolic.conditions import AtMost, Broadcastable, Same, Within
+from graphopt.symbolic.conditions import AtMost, Broadcastable, Divisible, Same, Within
+from graphopt.symbolic.expr import CACHE_SIZE
 from graphopt.symbolic.ranges import Range
 
+_TESTS = {Same: same, AtMost: at_most, Broadcastable: broadcastable, Divisible: divisible}
 _MOST_SYMBOLS_TO_MERGE = 8  # In a larger group, only conditions on the same symbols are compared.
 _MOST_SIZES_TO_TRY = 64
 _USUAL_SIZES = (1, 1024)  # Trying these is far cheaper than a proof, and nearly always enough.
@@ -67,16 +72,26 @@ def demanded(inference: Inference) -> tuple[dict[Condition, Node], dict[Conditio
     for node in inference.nodes() if inference.conditions else ():
         conditions = inference.conditions.get(node)
         if conditions and inference.reach_of(node.graph) is Reach.ALWAYS:
-            for condition in conditions:
+            for condition in filter(None, map(_as_declared, conditions)):
                 always.setdefault(condition, node)
     for lookup in lookups(inference):
-        holds = at_most(lookup.needed, lookup.size)
+        holds = at_most(as_declared(lookup.needed), as_declared(lookup.size))
         if isinstance(holds, Condition) and inference.reach_of(lookup.node.graph) is Reach.ALWAYS:
             if _binds(lookup, lookup.dims):
                 always.setdefault(holds, lookup.node)
             elif _binds(lookup, _non_empty(lookup.dims)):
                 unless_empty.setdefault(holds, lookup.node)
     return always, unless_empty
+
+
+@lru_cache(CACHE_SIZE)
+def _as_declared(condition: Condition) -> Condition | None:
+    """In the author's names. None if these leave nothing of it to tell."""
+    operands = tuple(map(as_declared, condition.operands))
+    if operands == condition.operands:
+        return condition
+    holds = _TESTS[type(condition)](*operands)
+    return holds if isinstance(holds, Condition) else None
 
 
 def overruns(inference: Inference) -> list[Lookup]:
@@ -174,8 +189,9 @@ def _non_empty(dims: Iterable[Dim], symbols: Iterable[Symbol] | None = None) -> 
 
 
 def _fails_without_zeros(condition: Condition, symbols: Iterable[Symbol] | None) -> bool:
-    test = {Same: same, AtMost: at_most, Broadcastable: broadcastable}.get(type(condition))
-    return test is not None and test(*_non_empty(condition.operands, symbols)) is False
+    if isinstance(condition, Divisible):
+        return False
+    return _TESTS[type(condition)](*_non_empty(condition.operands, symbols)) is False
 
 
 def _vanishes(dim: Dim, size: Symbol) -> bool:

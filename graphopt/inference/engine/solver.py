@@ -7,12 +7,13 @@ nothing recurses along edges, and recomputation stops at an unchanged result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from graphopt.findings import GraphoptError, InternalError
 from graphopt.inference.control_flow import dispatch
 from graphopt.inference.control_flow.subgraphs import Reach
+from graphopt.inference.engine.empty_inputs import Ceilings, EmptyInputs
 from graphopt.inference.symbols import Symbols
 from graphopt.ir import (
     ABSENT,
@@ -43,7 +44,7 @@ from graphopt.ops.core.evaluation import dtypes_of
 from graphopt.ops.core.fact import NO_INPUT
 from graphopt.ops.core.signatures import check_attributes
 from graphopt.options.assumptions import Assumption
-from graphopt.symbolic import Condition, Dim, symbols_of
+from graphopt.symbolic import Condition, Dim, Symbol, symbols_of
 
 Amendment: TypeAlias = Callable[[Fact], Fact]
 
@@ -51,7 +52,9 @@ Amendment: TypeAlias = Callable[[Fact], Fact]
 class Inference(Listener):
     """Listens to the model until `close` is called.
 
-    `for_rewriting` gives up what the spec promises but ONNX Runtime doesn't keep.
+    Reports take the inputs to match their declarations, and the spec to be kept. ONNX Runtime
+    enforces neither, so `for_rewriting` relies on no dim's name, unless that is `assumed`, and
+    allows for where the runtime is laxer.
     `failures`, `conditions` and `reach` are complete after `settle`.
     """
 
@@ -61,7 +64,8 @@ class Inference(Listener):
         self.model = model
         self.for_rewriting = for_rewriting
         self.assumed = assumed if for_rewriting else assumed | Assumption.DIM_NAMES
-        self.symbols = Symbols(model.graph, self.assumed)
+        self._empty_inputs = EmptyInputs(model.graph, self._trial)
+        self.symbols = Symbols(model.graph, self.assumed, for_rewriting, self._empty_inputs.fail)
         self.failures: dict[Node, ContradictionError] = {}
         self.conditions: dict[Node, list[Condition]] = {}  # What each node demands.
         self.reach: dict[Graph, Reach] = {}  # Whether a subgraph runs when its owner does.
@@ -177,6 +181,12 @@ class Inference(Listener):
         else:
             self._start_over()  # Any node that met the symbol may have asked for it.
 
+    def replace_dims(self, sizes: Mapping[Symbol, Dim]) -> None:
+        """Give single axes of the inputs another size. Their namesakes stay as they are."""
+        self.symbols.replaced.update(sizes)
+        for value in self.model.graph.inputs:
+            self.source_changed(value)
+
     def assume(self, value: Value, amend: Amendment | None) -> None:
         """Pass whatever is inferred for a variable through `amend`; None takes that back."""
         if amend is None:
@@ -199,6 +209,7 @@ class Inference(Listener):
     # Following edits
 
     def node_added(self, node: Node) -> None:
+        self._empty_inputs.stop_trying()
         self._edited(node)
 
     def node_removed(self, node: Node) -> None:
@@ -380,6 +391,14 @@ class Inference(Listener):
         if (worklist := self._worklists.get(node.graph)) is not None:
             worklist.push(node)
         self._edited_inside.discard(node)
+
+    def _trial(self, ceilings: Ceilings) -> Inference:
+        trial = Inference(self.model, for_rewriting=True, assumed=self.assumed)
+        trial._empty_inputs.stop_trying()
+        trial.replace_dims(
+            {s: s.lo if s.lo == most else s.within(s.lo, most) for s, most in ceilings}
+        )
+        return trial
 
     def _edited(self, node: Node) -> None:
         self._queue(node)

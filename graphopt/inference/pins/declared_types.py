@@ -24,7 +24,7 @@ from graphopt.ir import (
     type_from_proto,
 )
 from graphopt.ops import Fact, Need
-from graphopt.symbolic import INT64_MAX, Dim, equal, evaluate, parse, symbol
+from graphopt.symbolic import INT64_MAX, Dim, equal, evaluate, symbol
 
 _LARGE_SIZES = ((1021, 2), (4096, 0), (10007, -3), (30030, 101))  # Of a first dim, and each next.
 
@@ -122,21 +122,6 @@ def dim_contradicts(
     return named is not None and equal(named, dim) is False
 
 
-def meaning_of(inference: Inference, text: str) -> Dim | None:
-    """A declared dim as an expression of the input dims, if it is one."""
-    symbols = inference.symbols
-
-    def resolve(name: str) -> Dim:
-        if (named := symbols.authored(name)) is None:
-            raise ValueError(name)
-        return symbols.pinned.get(named.name, named)
-
-    try:
-        return resolve(text) if symbols.authored(text) is not None else parse(str(text), resolve)
-    except ValueError:
-        return None
-
-
 def trust_declared(inference: Inference) -> None:
     """Take the file's word for each type, rank and dim that is otherwise unknown."""
     for graph in inference.model.graph.graphs():
@@ -152,7 +137,7 @@ def _trusted(inference: Inference, value: Value, info: ValueInfoProto, fact: Fac
     ranked = [tensor.shape for tensor in tensors_in(fact.type) if tensor.shape is not None]
 
     def named(name: str, axis: int) -> Dim:
-        if (dim := meaning_of(inference, name)) is not None:
+        if (dim := inference.symbols.meaning_of(name)) is not None:
             return dim
         if ranked and axis < len(ranked[0]):
             return ranked[0][axis]

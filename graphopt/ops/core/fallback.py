@@ -20,8 +20,10 @@ def infer_with_onnx(site: Site, schema: defs.OpSchema) -> list[Type]:
     dims: dict[str, Dim] = {}
 
     def text(dim: Dim) -> str:
-        dims[str(dim)] = dim
-        return str(dim)
+        name = str(dim)
+        while dims.setdefault(name, dim) != dim:  # Two sizes may read alike.
+            name += "'"
+        return name
 
     proto = node_to_proto(node)
     proto.input[:] = ["" if v is ABSENT else f"in{i}" for i, v in enumerate(node.inputs)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
@@ -11,7 +11,7 @@ from graphopt import symbolic
 from graphopt.findings import Code
 from graphopt.ir import Array, DType, Node, Shape, Value, format_shape
 from graphopt.ops.core.fact import NO_INPUT, Cause, Fact, Need
-from graphopt.symbolic import INT64_MAX, Condition, Dim, Expr
+from graphopt.symbolic import INT64_MAX, Condition, Dim, Expr, Symbol
 
 T = TypeVar("T")
 
@@ -30,6 +30,8 @@ class ContradictionError(Exception):
 class SymbolSource(Protocol):
     """Hands out the symbols that stand for what isn't known, and records why."""
 
+    for_rewriting: bool
+
     def dim(
         self, value: Value, axis: int, causes: frozenset[Cause], reason: str, lo: int, hi: Dim
     ) -> Dim: ...
@@ -37,6 +39,10 @@ class SymbolSource(Protocol):
     def elements(self, value: Value, fact: Fact, *, reader: Node | None = None) -> Array: ...
 
     def size(self, number: Expr) -> Dim: ...
+
+    def nominal(self, dim: Dim, key: Hashable, sources: Sequence[Dim]) -> Dim | None: ...
+
+    def is_never_zero(self, size: Dim) -> bool: ...
 
 
 class Site:
@@ -194,6 +200,16 @@ class Site:
             return size
         return self.symbols.size(number)
 
+    def unless_lax(self, axis: int, dim: Dim, *shapes: Shape) -> Dim:
+        """A dim as the spec has it, where ONNX Runtime takes empty tensors that the spec doesn't.
+
+        It may then give another size, which follows from `shapes`. Rewrites have to allow for it.
+        """
+        sources = [size for shape in shapes for size in shape]
+        key = self.node.key, self.attr("axis"), axis, shapes
+        found = self.symbols.nominal(dim, key, sources)
+        return self.unknown(axis, sources) if found is None else found
+
     def _broadcast_pair(self, a: Shape, b: Shape) -> Shape:
         extra = len(a) - len(b)
         dims = list(a[:extra] if extra >= 0 else b[:-extra])
@@ -226,4 +242,4 @@ def causes_of(things: Iterable[Dim | Cause]) -> frozenset[Cause]:
 def _vagueness(dim: Dim) -> int:
     if isinstance(dim, int):
         return 0
-    return (1 if isinstance(dim, symbolic.Symbol) else 2) + 2 * dim.opaque
+    return (1 if isinstance(dim, Symbol) else 2) + 2 * dim.opaque

@@ -90,11 +90,35 @@ def concat(op: Site, *inputs: Fact) -> Shape | None:
         surest = max(reversed(filled), key=lambda shape: bounds(shape[axis])[0] > 0)
         pairs = zip(dims, surest, strict=True)
         dims = [b if _is_input_dim(a) and _is_input_dim(b) else a for a, b in pairs]
+        for other, dim in enumerate(dims):
+            if other != axis and any(shape[other] != dim for shape in (shapes[0], *filled)):
+                dims[other] = _joined_dim(op, shapes, axis, other, dim)
     if len(shapes) < len(inputs):
         dims[axis] = op.unknown(axis, [cause for fact in inputs for cause in fact.causes])
     else:
         dims[axis] = sum_of(shape[axis] for shape in shapes)
     return tuple(dims)
+
+
+def _joined_dim(op: Site, shapes: list[Shape], axis: int, other: int, agreed: Dim) -> Dim:
+    """A dim off the axis: ONNX Runtime takes the first part's that has elements, or else the first.
+
+    An empty part that takes up room and doesn't fit leaves the result undefined.
+    """
+
+    def is_filled(shape: Shape, *but: int) -> bool:
+        return all(bounds(dim)[0] > 0 for place, dim in enumerate(shape) if place not in but)
+
+    # Where only this dim can make the result empty, a part that takes up room has it.
+    decides = bounds(agreed)[0] > 0 or all(is_filled(shape, axis, other) for shape in shapes)
+    if decides and any(shape[other] == agreed and is_filled(shape, other) for shape in shapes):
+        return agreed
+    sure = [shape for shape in shapes if is_filled(shape)]
+    if bounds(shapes[0][axis])[0] > 0:
+        sure.append(shapes[0])
+    if sure and op.symbols.for_rewriting:
+        return sure[0][other]
+    return op.unless_lax(other, agreed, *shapes)
 
 
 def _is_input_dim(dim: Dim) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from itertools import combinations
 
 from graphopt.findings import Code
 from graphopt.ir import Array, Shape, format_shape
@@ -116,9 +116,9 @@ def reshape(op: Site, x: Fact, shape: Dims) -> Shape:
     doubtful = [
         axis
         for axis, size in enumerate(shape)
-        if isinstance(size, Expr) and not _is_a_size(x.shape, target, axis, copies)
+        if isinstance(size, Expr) and not _is_a_size(op, x.shape, target, axis, copies)
     ]
-    if doubtful and not (copies and _copying_fails(x.shape, target, doubtful)):
+    if doubtful and not (copies and _copying_fails(op, x.shape, target, doubtful)):
         return _reshape_in_doubt(op, x.shape, target, doubtful, copies)
     return _reshape(op, x.shape, target)
 
@@ -127,6 +127,8 @@ def _reshape(op: Site, x: Shape, target: list[Dim]) -> Shape:
     """For a target of sizes and at most one -1."""
     if -1 in target:
         left = _left_over(op, x, target)
+        if op.attr("allowzero", 0) and _may_skip_zeros(x, target):
+            left = op.unless_lax(target.index(-1), left, x, tuple(target))
         return tuple(left if size == -1 else size for size in target)
     count, wanted = product(x), product(target)
     holds = same(count, wanted)
@@ -161,6 +163,14 @@ def _left_over(op: Site, x: Shape, target: list[Dim]) -> Dim:
     return above // below
 
 
+def _may_skip_zeros(x: Shape, target: list[Dim]) -> bool:
+    """For a -1 beside a 0, ONNX Runtime divides the sizes that aren't 0. Whether that matters."""
+    sizes = [size for size in target if size != -1]
+    if all(bounds(size)[0] > 0 for size in sizes):
+        return False
+    return any(bounds(dim)[0] <= 0 for dims in _without_common(x, sizes) for dim in dims)
+
+
 def _in_proportion(a: Dim, b: Dim) -> bool:
     """Whether two different counts are multiples of one expression, as 1024 * n and 700 * n."""
     if a == b or not isinstance(a, Expr) or not isinstance(b, Expr):
@@ -173,7 +183,7 @@ def _impossible(x: Shape, target: list[Dim], reason: str) -> ContradictionError:
     return ContradictionError(Code.IMPOSSIBLE_RESHAPE, message, *x)
 
 
-def _is_a_size(x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
+def _is_a_size(op: Site, x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
     """Whether a computed element of the target is the dim itself, and no 0 or -1."""
     size = target[axis]
     if axis < len(x) and size == x[axis]:
@@ -182,7 +192,7 @@ def _is_a_size(x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
         return False
     if not copies or axis >= len(x) or equal(size, 0) is False:
         return True
-    return _is_zero_only_if_empty(size, x)
+    return _is_zero_only_with(op, size, x[axis])
 
 
 def _may_be_minus_one(x: Shape, target: list[Dim], axis: int, copies: bool) -> bool:
@@ -200,37 +210,51 @@ def _may_be_minus_one(x: Shape, target: list[Dim], axis: int, copies: bool) -> b
     return not (copies and any(dim == other == 0 for dim, other in beside))
 
 
-def _is_zero_only_if_empty(size: Dim, x: Shape) -> bool:
-    if size in x or exact_div(product(x), size) is not None:
-        return True
+def _is_zero_only_with(op: Site, size: Dim, copied: Dim) -> bool:
+    """Whether, in a run that succeeds, `copied` is 0 wherever `size` is."""
     shared = common_factor(size)
     factors = [*shared.terms[0][0], size // shared] if isinstance(shared, Expr) else [size]
-    cases = (supposing(x, (factor, 0, 0)) for factor in factors)
-    if all(there is None or any(less_equal(dim, 0) for dim in there) for there in cases):
-        return True
-    there = supposing([size], *((dim, 1, None) for dim in x))
-    return there is None or equal(there[0], 0) is False
+    for factor in factors:
+        there = supposing([copied], (factor, 0, 0))
+        if there is None or less_equal(there[0], 0):
+            continue
+        if not op.symbols.is_never_zero(factor):
+            return False
+    return True
 
 
-def _copying_fails(x: Shape, target: list[Dim], doubtful: list[int]) -> bool:
-    """Whether no tensor with elements gets through if any of these sizes is 0 and copies a dim.
+def _copying_fails(op: Site, x: Shape, target: list[Dim], doubtful: list[int]) -> bool:
+    """Whether no tensor gets through if any of these sizes is 0 and copies a dim.
 
-    So it is for `[h, w] -> [h // 2, 2, w // 2, 2]`, where copying gives too many elements.
+    So it is for `[h, 4] -> [h // 2, 2, 4]`, where copying gives too many elements.
     """
     if -1 in target or len(doubtful) > _MOST_ZEROS_TO_TRY:
         return False
     if any(bounds(target[axis])[0] < 0 or holds_placeholder(target[axis]) for axis in doubtful):
         return False
-    for zeros in (c for n in range(len(doubtful)) for c in combinations(doubtful, n + 1)):
+    for zeros in (c for n in range(len(doubtful)) for c in itertools.combinations(doubtful, n + 1)):
         copied = [x[axis] if axis in zeros else size for axis, size in enumerate(target)]
-        given, wanted = list(x), []
-        for size in copied:
-            given.remove(size) if size in given else wanted.append(size)
+        given, wanted = _without_common(x, copied)
         cases = [(target[a], 0, 0) if a in zeros else (target[a], 1, None) for a in doubtful]
-        there = supposing([product(given), product(wanted)], *cases, *((d, 1, None) for d in x))
+        filled = [(dim, 1, None) for dim in x]
+        there = supposing([product(given), product(wanted)], *cases, *filled)
         if there is not None and equal(*there) is not False:
             return False
+        # An empty tensor fits any target that has a 0, whatever else is copied.
+        changes = [(x[axis], 1, None) for axis in zeros]
+        for change, dim in itertools.product(changes, x):
+            there = supposing([product(copied)], *cases, change, (dim, 0, 0))
+            may_fit = there is not None and equal(there[0], 0) is not False
+            if may_fit and not op.symbols.is_never_zero(dim):
+                return False
     return True
+
+
+def _without_common(a: Sequence[Dim], b: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+    left, right = list(a), []
+    for size in b:
+        left.remove(size) if size in left else right.append(size)
+    return left, right
 
 
 def _size_or_copy(size: Dim, copied: Dim) -> Dim:
