@@ -11,9 +11,13 @@ from graphopt.rewrite import Assumption
 from tests.support import open_session, parse, runs
 
 
-def optimized(model, passes=None, assume=(), enable=(), **settings):
-    """The model after these passes, or all, and the names of the rules that fired."""
-    unit = Unit(read_model(model), assumed=Assumption.named(assume), **settings)
+def optimized(model, passes=None, assume=(), enable=(), trust_names=True, **settings):
+    """The model after these passes, or all, and the names of the rules that fired.
+
+    The tests feed one size for one dim name, and say so unless `trust_names` is false.
+    """
+    assumed = Assumption.named([*assume, *["dim-names"] * trust_names])
+    unit = Unit(read_model(model), assumed=assumed, **settings)
     run_pipeline([unit], schedule(passes, enable=enable), [CheckEach()])
     assert not [finding for finding in unit.findings if finding.code == "not-converged"]
     settle_names(unit.model)

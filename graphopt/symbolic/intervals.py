@@ -28,6 +28,7 @@ from graphopt.symbolic.operations import Op, Span, span_of_product
 _STEPS_FOR_A_BOUND = 12
 _STEPS_FOR_A_PROOF = 40
 _MOST_UNKNOWNS = 5  # More come from data, such as the running sum of a mask, and not from sizes.
+_MOST_NAMESAKES = 1  # Each layer with a cache has more, and they are unrelated.
 
 
 def tight_span(expr: Expr) -> Span:
@@ -51,17 +52,6 @@ def never_negative(dim: Dim) -> bool:
 def _terms_are_independent(expr: Expr) -> bool:
     uses = sum(len(atom.symbols) for monomial, _ in expr.terms for atom in monomial)
     return uses == len(expr.symbols) and all(each.depth == 1 for each in expr.symbols)
-
-
-def _broadcasts_namesakes(expr: Expr) -> bool:
-    """Each layer of a model has such sizes, and a search through their cases finds nothing."""
-    return any(
-        isinstance(atom, Compound)
-        and atom.op is Op.BROADCAST
-        and any(s.namesake for s in atom.symbols)
-        for monomial, _ in expr.terms
-        for atom in monomial
-    )
 
 
 def _termwise_span(dim: Dim) -> Span:
@@ -93,9 +83,11 @@ class _Search:
         best = _termwise_span(dim)[0]
         if best >= goal or not isinstance(dim, Expr) or self.steps_left <= 0:
             return best
-        if too_large(dim) or _broadcasts_namesakes(dim) or _terms_are_independent(dim):
+        if too_large(dim) or _terms_are_independent(dim):
             return best
         if sum(each.opaque for each in dim.symbols) > _MOST_UNKNOWNS:
+            return best
+        if sum(each.namesake > 0 for each in dim.symbols) > _MOST_NAMESAKES:
             return best
         for cases, scale in _steps(dim):
             self.steps_left -= 1
