@@ -69,10 +69,10 @@ def runs(model, count=12, seed=0):
 class Inferred:
     """A model and its inference, by variable name."""
 
-    def __init__(self, text, opset=18):
+    def __init__(self, text, opset=18, **settings):
         self.proto = parse(text, opset)
         self.model = read_model(self.proto)
-        self.inference = Inference(self.model)
+        self.inference = Inference(self.model, **settings)
         self.inference.settle()
         self.values = {v.name: v for graph in self.model.graph.graphs() for v in graph.values()}
 

@@ -1,7 +1,7 @@
 """Preparing the inferred types for writing.
 
 ONNX Runtime lets two tensors share a buffer if their dims have the same names. So a name is
-written only where it stands for one size throughout a run.
+written only where it stands for one size throughout a run, even if the inputs give it several.
 
 It also chooses its fusions by those names, and some of them run slower on a CPU. So an optimized
 model names only those dims of inner tensors that the original did.
@@ -10,12 +10,14 @@ model names only those dims of inner tensors that the original did.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from graphopt.inference.control_flow.dispatch import has_rule
 from graphopt.inference.control_flow.subgraphs import Reach
 from graphopt.inference.engine.solver import Inference
+from graphopt.inference.namesakes import loose_names
 from graphopt.inference.pins.declared_types import (
     contradicts,
     declared_type,
@@ -34,7 +36,7 @@ from graphopt.ir import (
     tensors_in,
     write_type,
 )
-from graphopt.symbolic import Dim, Expr, Symbol, equal, symbol
+from graphopt.symbolic import Dim, Expr, Symbol, as_declared, equal, symbol, symbols_of
 
 _UNNAMED = symbol("?")
 
@@ -106,11 +108,23 @@ class _Annotator:
         self.reserved: set[str] = set()  # The author's names for sizes that we can't vouch for.
         self.texts: dict[Dim, str] = {_UNNAMED: ""}
         self.types: dict[tuple[Type, bytes], Type] = {}
+        self.stand_ins: dict[Dim, Symbol] = {}
+
+    @cached_property
+    def loose(self) -> set[str]:
+        return loose_names(self.inference.model)
+
+    @cached_property
+    def interface(self) -> set[Value]:
+        graph = self.inference.model.graph
+        return {*graph.inputs, *graph.outputs}
 
     def type_of(self, value: Value) -> Type | None:
         type_ = self.inference.fact(value).type
-        if not self.name_inputs:
-            type_ = self._without_new_names(type_, value.info)
+        if self.name_inputs:
+            type_ = map_tensors(type_, self._without_loose_names) if self.loose else type_
+        else:
+            type_ = self._told_apart(value, type_, self._without_new_names(type_, value.info))
         if value.info is None or all(tensor.dtype for tensor in tensors_in(type_)):
             return type_
         if self._is_last_word(value):
@@ -204,7 +218,7 @@ class _Annotator:
         symbols = self.inference.symbols
         if isinstance(dim, int):
             return str(dim)
-        if not self.name_inputs and not symbols.is_authored(dim):
+        if as_declared(dim) is not dim or not (self.name_inputs or symbols.is_authored(dim)):
             return ""
         if dim.opaque and any(map(self._varies, dim.symbols)):
             return ""
@@ -212,6 +226,27 @@ class _Annotator:
         # An input dim may be called "past + 1", and be another size than that.
         owner = symbols.authored(text)
         return "" if text in self.reserved or (owner is not None and owner is not dim) else text
+
+    def _without_loose_names(self, type_: TensorType) -> TensorType:
+        def written(dim: Dim) -> Dim:
+            return _UNNAMED if any(s.name in self.loose for s in symbols_of([dim])) else dim
+
+        return type_._replace(shape=type_.shape and tuple(map(written, type_.shape)))
+
+    def _told_apart(self, value: Value, inferred: Type, written: Type) -> Type:
+        """The runtime hands on the interface's names. A size that only shares one gets its own."""
+        if value.producer is None or self.interface.isdisjoint(value.producer.inputs):
+            return written
+        if not isinstance(inferred, TensorType) or not isinstance(written, TensorType):
+            return written
+        dims = list(written.shape or ())
+        for axis, dim in enumerate(inferred.shape or ()):
+            if isinstance(declared := as_declared(dim), Symbol) and declared is not dim:
+                if dim not in self.stand_ins:
+                    own = self.stand_ins[dim] = symbol(self.inference.symbols.name_for(value, axis))
+                    self.texts[own] = own.name
+                dims[axis] = self.stand_ins[dim]
+        return written._replace(shape=tuple(dims)) if dims else written
 
     def _without_new_names(self, type_: Type, info: ValueInfoProto | None) -> Type:
         if not isinstance(type_, TensorType):

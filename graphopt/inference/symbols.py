@@ -99,10 +99,7 @@ class Symbols:
 
     def input_dim(self, value: Value, axis: int, given: str = "") -> Dim:
         """A dim of a model input. `given` is its name in the file."""
-        if given in _ANONYMOUS:
-            name = self._name((value, axis), f"{value.name}_dim{axis}")
-        else:
-            name = self._adopt(given)
+        name = self.name_for(value, axis) if given in _ANONYMOUS else self._adopt(given)
         if name not in self.origins:
             causes = frozenset([Need(value, "shape")])
             self.origins[name] = Origin("input", value, axis, causes, "is an input dim")
@@ -139,8 +136,12 @@ class Symbols:
     def dim(
         self, value: Value, axis: int, causes: frozenset[Cause], reason: str, lo: int, hi: Dim
     ) -> Dim:
-        name = self._name((value, axis), f"{value.name}_dim{axis}")
-        return self._symbol(name, Origin("dim", value, axis, causes, reason), lo, hi)
+        origin = Origin("dim", value, axis, causes, reason)
+        return self._symbol(self.name_for(value, axis), origin, lo, hi)
+
+    def name_for(self, value: Value, axis: int) -> str:
+        """What a variable's dim is called if it has no other name."""
+        return self._name((value, axis), f"{value.name}_dim{axis}")
 
     def trips(self, value: Value, causes: frozenset[Cause], reason: str, lo: int, hi: Dim) -> Dim:
         """The symbol for the trip count of the loop that produces `value`."""

@@ -4,6 +4,7 @@ import pytest
 
 from graphopt.findings import Code
 from graphopt.ir import format_shape
+from graphopt.options.assumptions import Assumption
 from graphopt.symbolic import evaluate
 from tests.support import Inferred, assert_infers
 
@@ -73,15 +74,16 @@ DIMS = "n = Shape<end=1>(x)  m = Shape<start=1, end=2>(x)  "
 )
 def test_reshape_to_computed_sizes(target, expected):
     constants = {"zero": [0], "two": [2], "four": [4], "rest": [-1]}
-    inferred = Inferred(
-        model("float[N, M, 4] x", f"{DIMS}{target}  y = Reshape(x, t)", **constants)
-    )
+    text = model("float[N, M, 4] x", f"{DIMS}{target}  y = Reshape(x, t)", **constants)
+    assert_infers(text)
+    inferred = Inferred(text, assumed=Assumption.NONEMPTY)
     assert format_shape(inferred["y"].shape) == expected
 
 
 def test_reshape_into_windows():
     body = "h = Div(n, k)  w = Div(m, k)  t = Concat<axis=0>(h, k, w, k, c)  y = Reshape(x, t)"
-    inferred = Inferred(model("float[N, M, 3] x", DIMS + body, k=[7], c=[3]))
+    text = model("float[N, M, 3] x", DIMS + body, k=[7], c=[3])
+    inferred = Inferred(text, assumed=Assumption.NONEMPTY)
     assert format_shape(inferred["y"].shape) == "[N // 7, 7, M // 7, 7, 3]"
 
 

@@ -2,7 +2,7 @@
 
 The cases are in `guards/`, in the notation of `notation.py`. `[name]` or `[name 23]` opens those of
 a rule or a pass, at opset 18 or the one given. `[name 23 finite]` makes that assumption.
-Only that pass runs, so no other gets in its way.
+One dim name is one size. Only that pass runs, so no other gets in its way.
 
     + nodes         it fires, and ONNX Runtime gives the same results
     - nodes         it doesn't fire
@@ -136,7 +136,7 @@ def move_into_branch(graph, name):
 
 def attempt(name, proto, pinned=None, assumed=Assumption.NONE):
     """Whether the rule or pass fired, and the model if anything changed it."""
-    unit = Unit(read_model(proto), assumed=assumed)
+    unit = Unit(read_model(proto), assumed=assumed | Assumption.DIM_NAMES)
     for node in unit.model.graph.walk():
         node.pinned |= any(value.name == pinned for value in node.outputs)
     run_pipeline([unit], schedule([PASS_OF.get(name, name)]), [CheckEach()])

@@ -72,8 +72,9 @@ def demanded(inference: Inference) -> tuple[dict[Condition, Node], dict[Conditio
     for node in inference.nodes() if inference.conditions else ():
         conditions = inference.conditions.get(node)
         if conditions and inference.reach_of(node.graph) is Reach.ALWAYS:
-            for condition in filter(None, map(_as_declared, conditions)):
-                always.setdefault(condition, node)
+            for condition in map(in_authors_names, conditions):
+                if isinstance(condition, Condition):
+                    always.setdefault(condition, node)
     for lookup in lookups(inference):
         holds = at_most(as_declared(lookup.needed), as_declared(lookup.size))
         if isinstance(holds, Condition) and inference.reach_of(lookup.node.graph) is Reach.ALWAYS:
@@ -85,13 +86,10 @@ def demanded(inference: Inference) -> tuple[dict[Condition, Node], dict[Conditio
 
 
 @lru_cache(CACHE_SIZE)
-def _as_declared(condition: Condition) -> Condition | None:
-    """In the author's names. None if these leave nothing of it to tell."""
+def in_authors_names(condition: Condition) -> Condition | bool:
+    """What is left of a condition where one name is one size."""
     operands = tuple(map(as_declared, condition.operands))
-    if operands == condition.operands:
-        return condition
-    holds = _TESTS[type(condition)](*operands)
-    return holds if isinstance(holds, Condition) else None
+    return condition if operands == condition.operands else _TESTS[type(condition)](*operands)
 
 
 def overruns(inference: Inference) -> list[Lookup]:

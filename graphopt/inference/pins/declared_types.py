@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
@@ -24,9 +24,11 @@ from graphopt.ir import (
     type_from_proto,
 )
 from graphopt.ops import Fact, Need
-from graphopt.symbolic import INT64_MAX, Dim, equal, evaluate, symbol
+from graphopt.symbolic import INT64_MAX, Dim, Expr, as_declared, equal, evaluate, symbol
 
 _LARGE_SIZES = ((1021, 2), (4096, 0), (10007, -3), (30030, 101))  # Of a first dim, and each next.
+_ROUND_SIZES = (96, 480, 6720)
+_CACHED_TYPES = 1024
 
 
 class Stale(NamedTuple):
@@ -57,7 +59,7 @@ def stale_declarations(inference: Inference) -> list[Stale]:
         reach = inference.reach_of(graph)
         verdicts: dict[tuple[bytes, Type], bool] = {}
         for value, info in declarations(graph) if reach is not Reach.NEVER else ():
-            inferred = inference.fact(value).type
+            inferred = _as_declared(inference.fact(value).type)
             if not isinstance(inferred, TensorType):
                 stale = contradicts(inference, info.type, inferred, reach)
             elif (key := (info.type.SerializeToString(), inferred)) in verdicts:
@@ -67,6 +69,15 @@ def stale_declarations(inference: Inference) -> list[Stale]:
             if stale and contradicts(inference, info.type, _settled(inferred), reach):
                 found.setdefault(value, Stale(value, declared_type(info), inferred))
     return list(found.values())
+
+
+@lru_cache(_CACHED_TYPES)
+def _tensor_as_declared(tensor: TensorType) -> TensorType:
+    return tensor._replace(shape=tensor.shape and tuple(map(as_declared, tensor.shape)))
+
+
+def _as_declared(type_: Type) -> Type:
+    return map_tensors(type_, _tensor_as_declared)
 
 
 def _settled(type_: Type) -> Type:
@@ -113,13 +124,40 @@ def contradicts(inference: Inference, declared: TypeProto, inferred: Type, reach
 def dim_contradicts(
     inference: Inference, stated: TensorShapeProto.Dimension, dim: Dim, reach: Reach
 ) -> bool:
+    dim = as_declared(dim)
     if stated.HasField("dim_value") and stated.dim_value >= 0:
         # A branch may well be taken only where a dynamic dim has the stated size.
         if not isinstance(dim, int) and not dim.opaque and reach is Reach.ALWAYS:
             return True
         return equal(stated.dim_value, dim) is False
-    named = inference.symbols.authored(stated.dim_param)
-    return named is not None and equal(named, dim) is False
+    meant = inference.symbols.meaning_of(stated.dim_param) if stated.dim_param else None
+    if meant is None or meant == dim:
+        return False
+    if isinstance(meant, Expr) and equal(meant, dim) is False:
+        return True
+    if not isinstance(dim, Expr) or dim.opaque or reach is not Reach.ALWAYS:
+        return False
+    # Another name may well be the same size, but `height` is not `2 * height`.
+    related = isinstance(meant, Expr) and meant.symbols <= dim.symbols
+    return related and _differ_as_a_rule(inference, meant, dim)
+
+
+def _differ_as_a_rule(inference: Inference, a: Dim, b: Expr) -> bool:
+    """Whether the two differ at each of a few ordinary sizes at which the model may run."""
+    names = {each.name for each in b.symbols}
+    demands = [
+        condition
+        for node, conditions in inference.conditions.items()
+        for condition in conditions
+        if all(each.name in names for each in condition.symbols)
+        and inference.reach_of(node.graph) is Reach.ALWAYS
+    ]
+    samples = (dict.fromkeys(names, size) for size in _ROUND_SIZES)
+    usable = [sizes for sizes in samples if all(each.holds(sizes) for each in demands)]
+    try:
+        return bool(usable) and all(evaluate(a, sizes) != evaluate(b, sizes) for sizes in usable)
+    except ZeroDivisionError:
+        return False
 
 
 def trust_declared(inference: Inference) -> None:
