@@ -316,7 +316,8 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
 def trades(report: Report, everything: bool = True) -> Iterator[Block]:
     if report.trades:
         shown, rest = _cut(report.trades, _SHOWN_FINDINGS["error"], everything, "more change")
-        yield from (Heading("Asked for"), Table(None, shown), *rest)
+        yield from (Heading("Asked for"), Table(None, shown))
+        yield from rest
 
 
 def declined(report: Report, everything: bool) -> Iterator[Block]:

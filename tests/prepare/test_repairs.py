@@ -110,10 +110,10 @@ def test_what_only_the_runtime_has_is_said_in_the_standard(body, opset):
     assert_valid_and_like(optimize(source), source)
 
 
-def test_a_model_for_the_runtime_alone_keeps_its_operators():
-    body = "<float[4] w = {1,2,3,4}> { h = LayerNormalization(x, w)  y = com.microsoft.Gelu(h) }"
-    result = optimize(model(ROWS + body, '"" : 13, "com.microsoft" : 1'))
-    assert "LayerNormalization" in result.report.summary.operators
+def test_a_model_for_the_runtime_keeps_its_operators():
+    source = model(ROWS + "<float[4] w = {1,2,3,4}> { y = LayerNormalization(x, w) }", 13)
+    report = optimize(source, target="onnxruntime").report
+    assert report.summary.operators == {"LayerNormalization": 1}
 
 
 def restamped(text, stamped, meant):

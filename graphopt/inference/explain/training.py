@@ -41,7 +41,8 @@ def _is_training(node: Node, inference: Inference) -> bool:
     if node.key == "BatchNormalization":
         statistics = node.opset < 14 and any(value is not ABSENT for value in node.outputs[1:])
         return statistics or bool(node.attributes.get("training_mode"))
-    ratio, mode = (value and inference.fact(value).constant for value in map(node.optional, (1, 2)))
+    given = map(node.optional, (1, 2))
+    ratio, mode = (None if value is None else inference.fact(value).constant for value in given)
     drops = ratio is None or bool(ratio.numpy().any())
     return drops and mode is not None and bool(mode.numpy().any())
 

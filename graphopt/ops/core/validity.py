@@ -24,7 +24,8 @@ def form_faults(nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
         inputs, given = node.inputs, node.attributes
         form: tuple[Hashable, ...] = (node.key, node.opset, len(inputs), len(node.outputs))
         for name, value in given.items():
-            form += (name, type(value), type(value) is tuple and bool(value) and type(value[0]))
+            item: Hashable = type(value[0]) if type(value) is tuple and value else None
+            form += (name, type(value), item)
         if form not in valid or ABSENT in inputs:
             if fault := form_fault(node, node.opset):
                 yield node, fault

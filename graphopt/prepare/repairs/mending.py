@@ -57,7 +57,7 @@ def with_cures(findings: list[Finding], inference: Inference) -> list[Finding]:
         if finding.code is Code.DUPLICATE_NAME:
             effect = _RENAMING if finding.variable in overwritten else None
         else:
-            effect = cures.get((finding.node, finding.operator))
+            effect = cures.get((finding.node or "", finding.operator or ""))
         is_fault = effect is not None and finding.severity == "error"
         return finding._replace(hint=f"run-passes --repair {effect}") if is_fault else finding
 

@@ -14,13 +14,13 @@ _AXES = {"Squeeze": "axes", "Unsqueeze": "axes", "Slice": "axes", "Flatten": "ax
 
 
 def standardize(unit: Unit) -> None:
-    """A model that has the runtime's own domain is for it alone, and keeps its fused operators."""
+    """A model that is written for that runtime keeps its fused operators."""
     nodes = list(unit.model.graph.walk())
     for node in nodes if unit.model.opset < _NEGATIVE_AXES else ():
         if node.key in _AXES:
             _count_from_front(node, unit)
     extras = [node for node in nodes if is_runtime_extra(node, node.opset)]
-    if extras and "com.microsoft" not in {*unit.target.domains, *(node.domain for node in nodes)}:
+    if extras and "com.microsoft" not in unit.target.domains:
         _spell_out(extras, unit)
 
 
