@@ -13,6 +13,7 @@ from graphopt.findings import UsageError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Inference, Pins, find_variable, infer_model
+from graphopt.io import stored_size
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, analyze_replicas
 from graphopt.report import building
@@ -56,6 +57,8 @@ def report_replicas(
         building.add_other_ranks(report, ranks[1:])
         building.describe(report, ranks[0], analyze_replicas(ranks, options))
         gatekeeper.judge(report)
+        if gates.max_size is not None:
+            gatekeeper.judge_again(report, max(stored_size(rank.model) for rank in ranks))
         return report.detached()
 
 

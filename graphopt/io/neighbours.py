@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -87,19 +86,19 @@ def _files_around(folder: Path) -> Iterator[Path]:
     here = _entries(folder)
     yield from (Path(entry) for entry in here)
     above = (entry for parent in folder.parents for entry in _entries(parent))
-    for entry in (*islice(_below(here), _ENTRIES_BELOW), *above):
+    for entry in (*_beside_links(here), *above) if here else ():
         if ".onnx" in entry.name.lower() or text.form_of(Path(entry.name)):
             yield Path(entry)
 
 
-def _below(entries: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
-    """The nearest first."""
-    waiting = deque(entries)
-    while waiting:
-        entry = waiting.popleft()
+def _beside_links(entries: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
+    """The content of subfolders with a link. Runtimes let a model reach up by nothing else."""
+    waiting = list(entries)
+    for entry in islice(waiting, len(entries) + _ENTRIES_BELOW):
         if entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
             waiting += (inside := _entries(entry))
-            yield from inside
+            if any(each.is_symlink() for each in inside):
+                yield from inside
 
 
 def _entries(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:

@@ -383,13 +383,13 @@ def _registry(report: Report, with_rules: bool) -> Iterator[Block]:
 def _several(report: Report, reports: list[Report], everything: bool) -> Iterator[Block]:
     yield from problems(report, everything)
     for each in reports:
-        brief = [*problems(each, False), *sweep(each)]
+        brief = [*problems(each, False), *trades(each, False), *sweep(each)]
         if blocks := outline(each, everything=True) if everything else brief:
             yield from (Heading(each.model or ""), *blocks)
     rows = [
         (
             each.model or "",
-            f"{each.summary.nodes:,}" if each.summary else "-",
+            _node_counts(each),
             f"{sum(group.blocks for group in each.blocked):,}" if each.summary else "-",
             verdict(each).text,
         )
@@ -397,6 +397,11 @@ def _several(report: Report, reports: list[Report], everything: bool) -> Iterato
     ]
     yield Heading(counted(len(reports), "model"))
     yield Table(("", "nodes", "unknown shapes", "result"), rows, (1, 2))
+
+
+def _node_counts(report: Report) -> str:
+    summaries = report.optimization and report.optimization.before, report.summary
+    return " -> ".join(f"{summary.nodes:,}" for summary in summaries if summary) or "-"
 
 
 def _cut(items: list[T], most: int, everything: bool, noun: str) -> tuple[list[T], list[Line]]:

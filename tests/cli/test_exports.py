@@ -39,7 +39,7 @@ def test_each_model_is_optimized_and_what_loaders_need_is_copied(export):
     assert all(written[name] == name.encode() for name in SIDE_FILES)
     assert [node.op_type for node in onnx.load("out/onnx/decoder.onnx").graph.node] == ["Neg"]
     assert weights_of(onnx.load("out/onnx/big.onnx")) == weights_of(weighted())
-    assert graphopt("run-passes", export, "-o", "parallel", "--jobs", 2).code == 0
+    assert "2 -> 1" in graphopt("run-passes", export, "-o", "parallel", "--jobs", 2).out
     assert contents("parallel") == written
 
 

@@ -255,3 +255,10 @@ def test_the_hint_of_require_static_can_be_pasted():
     (finding,) = as_json("infer", saved("m.onnx", text), "--require-static").json["findings"]
     pins = shlex.split(finding["hint"].partition(": ")[2])
     assert graphopt("infer", "m.onnx", "--require-static", *pins).code == 0
+
+
+def test_the_size_of_every_rank_counts(folder):
+    small, large = weighted(size=4), weighted(size=4)
+    large.doc_string = "x" * 2000
+    ranks = save(small, folder / "a.onnx"), save(large, folder / "b.onnx")
+    assert "file-too-large" in as_json("replicas", *ranks, "--max-size", "1kB").codes

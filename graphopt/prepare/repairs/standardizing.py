@@ -47,4 +47,4 @@ def _spell_out(extras: list[Node], unit: Unit) -> None:
     for key in dict.fromkeys(node.key for node in extras if not is_attached(node)):
         message = f"only ONNX Runtime has {key} in opset {unit.model.opset}, so it was spelled out"
         hint = "--target onnxruntime keeps it"
-        unit.findings.append(Finding(Code.TIDIED, "note", message, operator=key, hint=hint))
+        unit.findings.append(Finding(Code.TIDIED, "note", message, hint=hint))
