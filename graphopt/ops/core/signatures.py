@@ -123,7 +123,9 @@ def _has_type(value: object, type_name: str) -> bool:
     if isinstance(value, Reference):
         return True  # Each call of the function is checked with what it passes.
     if type_name.endswith("S"):
-        return isinstance(value, tuple) and all(_has_type(item, type_name[:-1]) for item in value)
+        wanted = _ATTRIBUTE_TYPES.get(type_name[:-1], object)
+        # By their distinct types, since a tree ensemble has millions of items.
+        return isinstance(value, tuple) and all(issubclass(t, wanted) for t in {*map(type, value)})
     return isinstance(value, _ATTRIBUTE_TYPES.get(type_name, object))
 
 
