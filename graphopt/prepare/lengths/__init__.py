@@ -1,0 +1,1 @@
+"""Giving a model another resolution or sequence length."""
