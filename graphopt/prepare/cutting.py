@@ -1,8 +1,9 @@
-"""Cutting a part out of a model by the names of its tensors."""
+"""Cutting a part out of a model by the names of its tensors or nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 
 from onnx import ValueInfoProto
 
@@ -21,11 +22,11 @@ def cut(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     if model.source.training_info:
         raise UsageError("a model with training information can't be cut")
     graph = model.graph
-    starts = _find(graph, inputs) or list(graph.inputs)
-    ends = _find(graph, outputs) or list(graph.outputs)
+    starts = _find(graph, inputs, graph.inputs) or list(graph.inputs)
+    ends = _find(graph, outputs, graph.outputs) or list(graph.outputs)
     nodes, read = _between(set(starts), ends)
-    lacking = [v.name for v in graph.inputs if v in read and v.initializer is None]
-    if lacking := [name for name in lacking if inputs and name not in inputs]:
+    needed = [v for v in graph.inputs if v in read and v.initializer is None]
+    if lacking := [value.name for value in needed if value not in starts]:
         names = ", ".join(f"'{name}'" for name in lacking)
         raise UsageError(f"the outputs also depend on {names}, which --inputs must list too")
     starts = [value for value in starts if value in read]
@@ -48,15 +49,28 @@ def cut(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
             graph.remove_initializer(value)
 
 
-def _find(graph: Graph, names: Sequence[str]) -> list[Value]:
-    known = {value.name: value for value in graph.values()}
+def _find(graph: Graph, names: Sequence[str], own: Sequence[Value]) -> list[Value]:
+    """By a tensor's name, a node's, or a glob. One that matches some of `own` means only those."""
+    known: dict[str, list[Value]] = {}
+    for node in graph:
+        known[node.name] = [value for value in node.outputs if value is not ABSENT]
+    known.pop("", None)
+    known.update((value.name, [value]) for value in graph.values())
+    found: list[Value] = []
     for name in names:
-        if name in known:
-            continue
-        if any(value.name == name for inner in graph.graphs() for value in inner.values()):
-            raise UsageError(f"'{name}' is inside a subgraph, where a model can't be cut")
-        raise UsageError.unknown("tensor", name, known)
-    return [known[name] for name in dict.fromkeys(names)]
+        matched = (v for key, values in known.items() if fnmatchcase(key, name) for v in values)
+        values = (
+            known.get(name)
+            or [value for value in own if fnmatchcase(value.name, name)]
+            or [value for value in matched if value.producer is not None]
+        )
+        if not values:
+            inner = (each for g in graph.graphs() for each in (*g.values(), *g))
+            if any(each.name == name for each in inner):
+                raise UsageError(f"'{name}' is inside a subgraph, where a model can't be cut")
+            raise UsageError.unknown("tensor", name, known)
+        found += values
+    return list(dict.fromkeys(found))
 
 
 def _between(starts: Collection[Value], ends: Iterable[Value]) -> tuple[set[Node], set[Value]]:

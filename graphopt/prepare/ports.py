@@ -27,7 +27,7 @@ _TYPES = {
 }
 
 
-class Interface(NamedTuple):
+class PortOptions(NamedTuple):
     """What the user asks for. Every key is a name that the model has before `rename`."""
 
     rename: Mapping[str, str] = _NONE
@@ -35,6 +35,11 @@ class Interface(NamedTuple):
     nhwc: Sequence[str] = ()
     mean: Mapping[str, float | Sequence[float]] = _NONE
     scale: Mapping[str, float | Sequence[float]] = _NONE
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        """Those that carry the new types through the graph."""
+        return ("narrow-integers",) if DType.INT32 in map(dtype_named, self.dtype.values()) else ()
 
 
 class Conversion(NamedTuple):
@@ -56,7 +61,9 @@ class Ports(NamedTuple):
     edits: list[Edit]
 
 
-def edit_ports(model: Model, asked: Interface) -> Ports:
+def edit_ports(model: Model, asked: PortOptions) -> Ports:
+    if not any(asked):
+        return Ports({}, {}, {}, [])
     graph = model.graph
     inputs = {value.name: value for value in graph.inputs}
     ports = {port.name: port for port in graph.ports}
@@ -138,7 +145,7 @@ def _require_editable(model: Model, name: str, converts: bool) -> None:
             raise UsageError(f"'{name}' is both an input and an output, so it can't be converted")
 
 
-def _conversion(value: Value, new: DType | None, asked: Interface) -> Conversion:
+def _conversion(value: Value, new: DType | None, asked: PortOptions) -> Conversion:
     name, old, dims = value.name, _dtype(value), [fixed_size(d) for d in declared_dims(value)]
     if name in asked.nhwc and len(dims) != 4:
         raise UsageError(f"--nhwc needs an input of 4 dims, but '{name}' has {len(dims)}")

@@ -26,8 +26,9 @@ from graphopt.prepare.declarations import (
     own_info,
 )
 from graphopt.prepare.editor import Edit, StuckError, copy_model
-from graphopt.prepare.lengths.following import Axis, set_lengths
+from graphopt.prepare.lengths.following import set_lengths
 from graphopt.prepare.lengths.nearest import nearest_sizes
+from graphopt.prepare.requests import Axis, Request
 from graphopt.prepare.rows.batching import rebatch
 from graphopt.prepare.rows.layers import RECURRENT
 from graphopt.prepare.rows.places import Place
@@ -40,14 +41,6 @@ _LENGTH_NAME = re.compile(
 _UNWRAPPING = ("inline-functions", "remove-dead-code", "simplify-control-flow", "resolve-containers")
 
 
-class Request(NamedTuple):
-    """A dim that is to have another size than its fixed one."""
-
-    old: int
-    new: int | str
-    name: str = ""  # What the user called it, even if --dim then gave that name a number.
-
-
 class Batch(NamedTuple):
     """Where the rows are, by the names of inputs and outputs. The others are shared by all rows."""
 
@@ -57,138 +50,36 @@ class Batch(NamedTuple):
     outputs: Mapping[str, Place]
 
 
-@dataclass
-class Resizing:
-    pins: Pins  # Those that are left, which only say more of dynamic dims.
-    requests: dict[Axis, Request] = field(default_factory=dict)
-    batch: Batch | None = None
-    lengths: dict[Axis, int | str] = field(default_factory=dict)
-    edits: list[Edit] = field(default_factory=list)
-
-    def match(self, original: Model) -> None:
-        """Change the original as little as will let it be compared with the resized model."""
-        _declare(original, {axis: request.old for axis, request in self.requests.items()})
-        if numbers := {axis: new for axis, new in self.lengths.items() if isinstance(new, int)}:
-            _unwrap(original)
-            set_lengths(original, numbers)
+class Resized(NamedTuple):
+    batch: Batch | None
+    lengths: Mapping[Axis, int | str]
+    edits: list[Edit]
 
 
-def resize(model: Model, pins: Pins) -> Resizing:
-    """Free or overwrite the fixed dims that the shapes name. Raises UsageError if it can't."""
-    asked = _Asked(model, pins)
-    done = Resizing(asked.pins, asked.requests, edits=asked.edits)
-    if not done.requests:
-        return done
-    _declare(model, {axis: request.old for axis, request in done.requests.items()})
+def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
+    """Free or overwrite fixed dims. Raises PinConflictError, with the node, if that can't be."""
     _unwrap(model)
-    failure = None
-    for batch in _readings(model, done.requests):
+    failures = []
+    for batch in _readings(model, requests):
         trial = copy_model(model)
         try:
-            _apply(trial, model, done, batch)
+            done = _resized(trial, model, requests, batch)
         except PinConflictError as error:
-            failure = failure or error
+            failures.append(error)
             cause = error.__cause__
             if batch and not (isinstance(cause, StuckError) and cause.node.key in RECURRENT):
                 break
         else:
             model.graph = trial.graph
             return done
-    assert failure is not None
-    raise failure
+    raise failures[0]
 
 
-class _Asked:
-    """Sorts the dims of the shapes into pins, new names for dynamic dims, and requests."""
-
-    def __init__(self, model: Model, pins: Pins) -> None:
-        self.model = model
-        self.requests: dict[Axis, Request] = {}
-        self.edits: list[Edit] = []
-        self.numbers = pins.dims
-        self.inputs = {value.name: value for value in model.graph.inputs}
-        self.forced: dict[Axis, int] | None = None
-        shapes = {name: self._sorted(name, sizes) for name, sizes in pins.shapes.items()}
-        self._add_namesakes(shapes)
-        given = {size for sizes in pins.shapes.values() for size in sizes if isinstance(size, str)}
-        left = {dim.dim_param for axis, dim in self._dims().items() if axis not in self.requests}
-        dims = {name: size for name, size in pins.dims.items() if name not in given - left}
-        self.pins = Pins(dims, shapes, pins.values)
-
-    def _dims(self) -> dict[Axis, TensorShapeProto.Dimension]:
-        return {
-            (name, axis): dim
-            for name, value in self.inputs.items()
-            for axis, dim in enumerate(declared_dims(value))
-        }
-
-    def _sorted(self, name: str, sizes: Sequence[int | str | None]) -> list[int | str | None]:
-        """The shape, as what is left of it to pin. What is wrong with it is left in."""
-        value = self.inputs.get(name)
-        if value is None or value.info is None or not value.info.type.HasField("tensor_type"):
-            return list(sizes)
-        if not value.info.type.tensor_type.HasField("shape") and str in map(type, sizes):
-            for _ in sizes:
-                own_info(value).type.tensor_type.shape.dim.add()
-        if len(declared_dims(value)) != len(sizes):
-            return [None if size == -1 else size for size in sizes]
-        return [self._sort(value, axis, size) for axis, size in enumerate(sizes)]
-
-    def _sort(self, value: Value, axis: int, size: int | str | None) -> int | None:
-        dim, where = declared_dims(value)[axis], f"axis {axis} of '{value.name}'"
-        old, name = fixed_size(dim), size if isinstance(size, str) else ""
-        if size == -1 and old is not None:
-            self.model.findings.append(_still_fixed(value, axis, old))
-        if size is None or size in (-1, "", "?"):
-            return None
-        new = self.numbers.get(name, name) if isinstance(size, str) else size
-        if not isinstance(new, str):
-            if not isinstance(new, Integral) or new < 0:
-                return new
-            new = int(new)
-        if old == 0 and new != 0:  # Some exporters write that for "any size".
-            declare_dim(value, axis, None)
-            forget_sizes(self.model)
-            self.edits.append(Edit("--shape", f"{where} is {new} in place of 0"))
-            old = None
-        elif old is None:
-            old = self._forced().get((value.name, axis))
-        if old is not None and old != new:
-            if new == 0 or value.initializer is not None:
-                reason = "can't be 0" if new == 0 else "must fit the input's default"
-                raise PinConflictError(f"{where} is fixed at {old}, and {reason}")
-            self.requests[value.name, axis] = Request(old, new, name)
-            return None
-        if isinstance(new, str) and new != dim.dim_param:
-            self._rename(value, axis, new)
-            self.edits.append(Edit("--shape", f"{where} is called {new}"))
-        return None if isinstance(new, str) else new
-
-    def _forced(self) -> dict[Axis, int]:
-        if self.forced is None:
-            with closing(Inference(self.model)) as inference:
-                fixes = reshape_fixes(inference)
-                self.forced = {(fix.input.name, fix.axis): fix.size for fix in fixes}
-        return self.forced
-
-    def _rename(self, value: Value, axis: int, name: str) -> None:
-        graph, former = self.model.graph, declared_dims(value)[axis].dim_param
-        declare_dim(value, axis, name)
-        if former and all(dim.dim_param != former for dim in self._dims().values()):
-            for holder in (*graph.ports, *graph.values()):
-                for index, dim in enumerate(declared_dims(holder)):
-                    if dim.dim_param == former:
-                        declare_dim(holder, index, name)
-
-    def _add_namesakes(self, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
-        """A dynamic dim goes along with the one whose name, old or new, it has."""
-        dims = self._dims()
-        for axis, request in list(self.requests.items()):
-            names = {request.name, dims[axis].dim_param} - {"", "?"}
-            for (name, index), dim in dims.items():
-                is_pinned = any(size is not None for size in shapes.get(name, ())[index : index + 1])
-                if dim.dim_param in names and not is_pinned:
-                    self.requests.setdefault((name, index), request)
+def match_lengths(original: Model, done: Resized) -> None:
+    """Overwrite the same lengths, since at the old ones nothing could be compared."""
+    if numbers := {axis: new for axis, new in done.lengths.items() if isinstance(new, int)}:
+        _unwrap(original)
+        set_lengths(original, numbers)
 
 
 def _readings(model: Model, requests: Mapping[Axis, Request]) -> list[list[Axis]]:
@@ -223,25 +114,28 @@ def _readings(model: Model, requests: Mapping[Axis, Request]) -> list[list[Axis]
     return [[], batch] if chosen.old > 1 and len(batch) == len(requests) else [[]]
 
 
-def _apply(trial: Model, model: Model, done: Resizing, batch: list[Axis]) -> None:
-    lengths = {axis: request for axis, request in done.requests.items() if axis not in batch}
-    done.lengths, edits = {axis: request.new for axis, request in lengths.items()}, []
-    if lengths:
+def _resized(
+    trial: Model, model: Model, requests: Mapping[Axis, Request], axes: list[Axis]
+) -> Resized:
+    others = {axis: request for axis, request in requests.items() if axis not in axes}
+    done = Resized(None, {axis: request.new for axis, request in others.items()}, [])
+    if others:
         try:
             set_lengths(trial, done.lengths)
         except StuckError as error:
-            raise PinConflictError(_no_such_length(model, lengths, error)) from error
-        effect = f"{_described(lengths)}; shapes in the model follow, and its weights stay"
-        edits.append(Edit("--shape", effect))
-    if batch:
-        request = done.requests[batch[0]]
-        try:
-            done.batch = _set_batch(trial, dict(batch), request)
-        except StuckError as error:
-            raise PinConflictError(_no_such_batch(model, batch[0], request, error)) from error
-        effect = _described(dict.fromkeys(batch, request))
-        edits.append(Edit("--shape", f"{effect}, as a batch whose rows are computed apart"))
-    done.edits += edits
+            raise PinConflictError(_no_such_length(model, others, error)) from error
+        effect = f"{_described(others)}; the model's shapes follow, and its weights stay"
+        done.edits.append(Edit("--shape", effect))
+    if not axes:
+        return done
+    request = requests[axes[0]]
+    try:
+        batch = _set_batch(trial, dict(axes), request)
+    except StuckError as error:
+        raise PinConflictError(_no_such_batch(model, axes[0], request, error)) from error
+    effect = _described(dict.fromkeys(axes, request))
+    done.edits.append(Edit("--shape", f"{effect}, as a batch whose rows are computed apart"))
+    return done._replace(batch=batch)
 
 
 def _set_batch(model: Model, inputs: Mapping[str, int], request: Request) -> Batch:
@@ -258,17 +152,6 @@ def _set_batch(model: Model, inputs: Mapping[str, int], request: Request) -> Bat
                 declare_dim(port, place.axis, new if fixed_size(dim) == old else None)
     forget_sizes(model)
     return Batch(old, new, inputs, outputs)
-
-
-def _declare(model: Model, sizes: Mapping[Axis, int]) -> None:
-    inputs = {value.name: value for value in model.graph.inputs}
-    for (name, axis), size in sizes.items():
-        former = declared_dims(inputs[name])[axis].dim_param
-        declare_dim(inputs[name], axis, size)
-        for port in model.graph.ports if former else ():
-            for index, dim in enumerate(declared_dims(port)):
-                if dim.dim_param == former:
-                    declare_dim(port, index, None)
 
 
 def _unwrap(model: Model) -> None:
@@ -304,13 +187,3 @@ def _no_such_batch(model: Model, axis: Axis, request: Request, error: StuckError
         return message
     number = f" --dim length={request.new}" if isinstance(request.new, int) else ""
     return f"{message}. If that dim is no batch, say {_option(model, {axis: 'length'})}{number}"
-
-
-def _still_fixed(value: Value, axis: int, size: int) -> Finding:
-    return Finding(
-        Code.FIXED_SIZE,
-        "warning",
-        f"-1 leaves axis {axis} of '{value.name}' alone, so it is still fixed at {size}",
-        variable=value.name,
-        hint=f"a name frees it: {shape_option(value, {axis: 'length' if axis else 'N'})}",
-    )

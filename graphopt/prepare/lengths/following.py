@@ -16,10 +16,9 @@ from graphopt.ir import ABSENT, DType, Model, Node, Shape, Value
 from graphopt.ops import Elementwise, Trait, has_trait, is_a
 from graphopt.prepare.declarations import declare_dim, forget_sizes
 from graphopt.prepare.editor import Editor, frozen_queries
+from graphopt.prepare.requests import Axis
 from graphopt.prepare.rows.places import places_at
 from graphopt.symbolic import INT64_MAX, Dim, Symbol, exact_div, product
-
-Axis: TypeAlias = tuple[str, int]  # Of the model input of that name.
 
 _TRIAL_FACTORS = (2, 0.5, 4, 3)  # A named dim is free if the model runs at one of these multiples.
 

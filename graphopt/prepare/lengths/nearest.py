@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from graphopt.inference import Inference
 from graphopt.ir import Model
 from graphopt.prepare.editor import StuckError, copy_model
-from graphopt.prepare.lengths.following import Axis, set_lengths
+from graphopt.prepare.lengths.following import set_lengths
+from graphopt.prepare.requests import Axis
 
 _FARTHEST = 1024
 
