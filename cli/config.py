@@ -19,6 +19,7 @@ from graphopt.findings import UsageError
 
 _PATHS = ("ops", "plugin", "baseline", "report", "input-data", "output")
 _SEPARATORS = {"dim": "=", "shape": ":", "value": "=", "sweep": "=", "state": "="}
+_SEPARATORS |= dict.fromkeys(("rename", "dtype", "mean", "scale"), "=")
 _NOT_SETTINGS = ("config", "no-config", "help")
 
 

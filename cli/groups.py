@@ -30,7 +30,7 @@ def repeatable(metavar: str, help: str, *flags: str) -> Any:
 def model_options(
     context: typer.Context,
     dim: Annotated[list[str] | None, repeatable("NAME=SIZE", "Pin a dim: batch=1.")] = None,
-    shape: Annotated[list[str] | None, repeatable("NAME:DIMS", "Pin a shape: ids:1,128.")] = None,
+    shape: Annotated[list[str] | None, repeatable("NAME:DIMS", "Set a shape: ids:1,128.")] = None,
     value: Annotated[
         list[str] | None, repeatable("NAME=VALUE", "Pin a value, from JSON or a .npy file.")
     ] = None,
@@ -56,9 +56,10 @@ def model_options(
             found |= parsing.assignments(f"--{name}", each, parse)
         return found
 
+    edits = context.info_name == "run-passes"
     return {
         "dims": pins("dim", dim, parsing.dim),
-        "shapes": pins("shape", shape, parsing.shape),
+        "shapes": pins("shape", shape, parsing.new_shape if edits else parsing.shape),
         "values": pins("value", value, parsing.value),
         "ops": ops or (),
         "trust_declared": trust_declared,

@@ -12,7 +12,13 @@ from graphopt.findings import FileError, UsageError
 T = TypeVar("T")
 
 _MAX_SIZE = 2**63 - 1
-_BETWEEN_PINS = re.compile(r"(?<=[\d?\])])[, ]+(?=[^\W\d]|/)")  # After a size, and before a name.
+_KEPT = {"?": None, "None": None, "null": None, "-1": -1}
+# After a size, and before the name of the next pin.
+_BETWEEN_PINS = re.compile(r"(?<=[\w?\])])[, ]+(?=(?:[^\W\d]|/)[^, ]* *[:=\[])")
+# In 1x3 or Nx3xHxW, but not in max_length.
+_BETWEEN_SIZES = re.compile(
+    r"\s*[,\N{MULTIPLICATION SIGN}]\s*|(?<=[\d?A-Z])\s*x\s*(?=[\d?A-Z-])|(?<=[\d?])\s*X\s*|\s+"
+)
 
 
 def names(values: Iterable[str] | None) -> list[str]:
@@ -56,14 +62,27 @@ def sweep(text: str) -> tuple[str, list[int]]:
     return name, [_size(part) for part in parts]
 
 
-def shape(text: str) -> tuple[str, list[int | None]]:
-    """In `input:0:1,3,224,224` the name ends at the last colon. `?` or -1 leaves a dim alone."""
+def new_shape(text: str) -> tuple[str, list[int | str | None]]:
+    """In `input:0:N,3,224,224` the name ends at the last colon. `?` or -1 leaves a dim alone."""
     text = re.sub(r"(?<![:= ]) *(?=\[[^\[:=]*\]$)", ":", text)  # As in a report: input[1, 3].
     name, sizes = _split(text, "write it as input:1,3,224,224")
     try:
-        return name, [None if p in ("?", "-1", "None") else _size(p) for p in _parts(sizes)]
+        return name, [
+            _KEPT[p] if p in _KEPT else p if p.isidentifier() else _size(p) for p in _parts(sizes)
+        ]
     except ValueError as error:
         raise ValueError(f"{error}, and ? leaves a dim alone") from None
+
+
+def shape(text: str) -> tuple[str, list[int | None]]:
+    """For the commands that change no model."""
+    name, sizes = new_shape(text)
+    for size in sizes:
+        if isinstance(size, str):
+            raise ValueError(
+                f"'{size}' is not a size; ? leaves a dim alone, and run-passes frees one"
+            )
+    return name, [size if isinstance(size, int) and size >= 0 else None for size in sizes]
 
 
 def value(text: str) -> tuple[str, Any]:
@@ -98,7 +117,7 @@ def _split(text: str, cure: str) -> tuple[str, str]:
 
 def _parts(text: str) -> list[str]:
     inner = text.replace('"', "").strip("[]() ").removesuffix(",")
-    return re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", inner) if inner else []
+    return _BETWEEN_SIZES.split(inner) if inner else []
 
 
 def _size(text: str) -> int:

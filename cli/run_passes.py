@@ -9,6 +9,7 @@ from graphopt.report.model import Report
 from . import parsing
 from .command import command, options
 from .groups import Jobs, gate_options, model_options, repeatable, replica_options, verify_options
+from .interface import interface_options
 from .output import Output, log
 
 
@@ -91,6 +92,7 @@ def run_passes(
     jobs: Jobs = 1,
     verification: Any = options(verify_options),
     knowledge: dict[str, Any] = options(model_options),
+    interface: dict[str, Any] = options(interface_options),
     gates: Gates = options(gate_options),
     replicas: Any = options(replica_options),
 ) -> Report:
@@ -100,6 +102,7 @@ def run_passes(
     Examples:
       graphopt run-passes model.onnx -o model.opt.onnx --verify
       graphopt run-passes model.onnx --dim batch=1 --dim sequence=128 --require-static
+      graphopt run-passes model.onnx --shape image:N,3,224,224 --verify
       graphopt run-passes model.onnx --opset 23
       graphopt run-passes export/ -o optimized/ --jobs 2
       graphopt run-passes rank0.onnx rank1.onnx -o optimized/ --equal x
@@ -129,4 +132,5 @@ def run_passes(
         instruments=debugging_instruments(check_each, parsing.names(print_after), log),
         progress=output.progress,
         **knowledge,
+        **interface,
     )

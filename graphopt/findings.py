@@ -52,6 +52,7 @@ class Code(enum.StrEnum):
     UNKNOWN_OPERATOR = "unknown-operator", "graphopt has no rule for an operator."
     ONLY_EMPTY = "only-empty", "A node can run only on tensors that have no elements."
     TRAINING_MODE = "training-mode", "A BatchNormalization or Dropout runs as in training."
+    FIXED_SIZE = "fixed-size", "A dim is fixed, though its name or a -1 suggests otherwise."
     STALE_SHAPE = "stale-shape", "A declared type or shape contradicts the inferred one."
 
     # Passes

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.ir import Array, DType
+from graphopt.prepare.editing import Edited
 from graphopt.prepare.ports import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Conversion, Ports
 from graphopt.prepare.resizing import Batch
 from graphopt.prepare.rows.places import Place
@@ -17,7 +18,14 @@ from graphopt.verify.runtime import Feed, Results
 _RUNS = 3  # Of the original, for one batch. A larger batch repeats their rows.
 
 
-class EditedInterface(Adapter):
+def adapter_for(edited: Edited) -> Adapter | None:
+    """None if the reference has the same interface."""
+    if edited.resized is None and not edited.ports.edits:
+        return None
+    return _EditedInterface(edited.resized.batch if edited.resized else None, edited.ports)
+
+
+class _EditedInterface(Adapter):
     def __init__(self, batch: Batch | None, ports: Ports) -> None:
         self.batch = batch
         self.ports = ports
@@ -29,7 +37,10 @@ class EditedInterface(Adapter):
         own, converted = self.batch.inputs if self.batch else (), self.ports.inputs
         joined = ({n: (feed if n in own else feeds[0])[n] for n in feed} for feed in feeds)
         return [
-            {n: _inward(_outward(x, converted[n]), converted[n]) if n in converted else x for n, x in feed.items()}
+            {
+                n: _inward(_outward(x, converted[n]), converted[n]) if n in converted else x
+                for n, x in feed.items()
+            }
             for feed in joined
         ]
 
@@ -37,7 +48,9 @@ class EditedInterface(Adapter):
         result = {}
         for name, x in feeds[0].items():
             if self.batch is not None and name in self.batch.inputs:
-                x = _stacked([feed[name] for feed in feeds], Place(self.batch.inputs[name]), self.batch)
+                x = _stacked(
+                    [feed[name] for feed in feeds], Place(self.batch.inputs[name]), self.batch
+                )
             if name in self.ports.inputs:
                 x = _outward(x, self.ports.inputs[name])
             result[self.ports.names.get(name, name)] = x
@@ -86,7 +99,9 @@ def _outward(x: Array, conversion: Conversion) -> Array:
     if new.is_integer:
         whole = np.rint(np.nan_to_num(x.astype(np.float64)))
         x = np.clip(whole, *(max(min(limit, 2**53), -(2**53)) for limit in new.limits))
-    return np.ascontiguousarray(_cast(x, new).transpose(TO_CHANNELS_LAST)) if nhwc else _cast(x, new)
+    return (
+        np.ascontiguousarray(_cast(x, new).transpose(TO_CHANNELS_LAST)) if nhwc else _cast(x, new)
+    )
 
 
 def _inward(x: Array, conversion: Conversion) -> Array:

@@ -21,7 +21,7 @@ from graphopt.report import building
 from graphopt.runtimes import Target
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, DTypeLike
 
     from graphopt.api.what_if import WhatIf
     from graphopt.pipeline import Instrument
@@ -68,13 +68,18 @@ def optimize(
     source: Source | Sequence[Source],
     *,
     dims: Mapping[str, int] = _NONE,
-    shapes: Mapping[str, Sequence[int | None]] = _NONE,
+    shapes: Mapping[str, Sequence[int | str | None]] = _NONE,
     values: Mapping[str, ArrayLike] = _NONE,
     ops: Paths = (),
     trust_declared: bool = False,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     freeze_initializers: bool = False,
+    rename: Mapping[str, str] = _NONE,
+    dtype: Mapping[str, DTypeLike] = _NONE,
+    nhwc: Sequence[str] = (),
+    mean: Mapping[str, float | Sequence[float]] = _NONE,
+    scale: Mapping[str, float | Sequence[float]] = _NONE,
     repair: bool = False,
     opset: int | None = None,
     ir_version: int | None = None,
@@ -98,15 +103,22 @@ def optimize(
     from graphopt.api.optimizer import Job, Recipe
     from graphopt.passes.cleanup.constants import Growth
     from graphopt.pipeline import schedule
+    from graphopt.prepare.editing import Interface
     from graphopt.prepare.opset.versions import Versions
+    from graphopt.prepare.ports import PortOptions
 
     gatekeeper = Gatekeeper(gates)
     sources = list(source) if isinstance(source, list | tuple) else [cast(Source, source)]
+    ports = PortOptions(rename, dtype, several(nhwc), mean, scale)
+    enable = (*several(enable), *ports.passes)
     recipe = Recipe(
-        pins=Pins(dims, shapes, values),
-        inputs=several(inputs),
-        outputs=several(outputs),
-        freeze_initializers=freeze_initializers,
+        interface=Interface(
+            Pins(dims, shapes, values),
+            several(inputs),
+            several(outputs),
+            freeze_initializers,
+            ports,
+        ),
         repair=repair,
         trust_declared=trust_declared,
         versions=Versions(opset, ir_version),

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import graphopt.passes  # noqa: F401
 from graphopt.findings import UsageError
-from graphopt.inference import Inference, Pins, annotate, trust_declared
+from graphopt.inference import Inference, annotate, trust_declared
 from graphopt.io import Annotations, Source, require_weights
 from graphopt.ir import Model, settle_names
 from graphopt.passes.cleanup.constants import Growth
 from graphopt.pipeline import Instrument, Step, Timer, Unit, run_pipeline
-from graphopt.prepare.freezing import freeze_initializers, suggest_freezing
+from graphopt.prepare.editing import UNEDITED, Edited, Interface
+from graphopt.prepare.freezing import suggest_freezing
 from graphopt.prepare.opset.versions import Versions, drop_unused_imports
-from graphopt.prepare.pinning import bake_pins
 from graphopt.prepare.repairs.standardizing import standardize
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
@@ -29,10 +29,7 @@ from graphopt.verify import VerifyOptions
 class Recipe(NamedTuple):
     """What is done to a model before any pass runs."""
 
-    pins: Pins
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    freeze_initializers: bool
+    interface: Interface
     repair: bool
     trust_declared: bool
     versions: Versions
@@ -41,27 +38,19 @@ class Recipe(NamedTuple):
     target: Target
     growth: Growth
 
-    def specialized(self, source: Source) -> Model:
-        """The model with its final interface: what the result has to agree with."""
+    def read(self, source: Source) -> Model:
         model = read_tidied(source, needs_opset=not self.repair)
         require_weights(model)
         if self.repair:
             from graphopt.prepare.repairs.mending import repair
 
             repair(model, self.versions.opset)
-        if _has_errors(model):
-            return model
-        pins = self.pins
-        if self.inputs or self.outputs:
-            from graphopt.prepare.cutting import cut
-
-            early, pins = _split_pins(model, pins)
-            bake_pins(model, early)
-            cut(model, self.inputs, self.outputs)
-        bake_pins(model, pins)
-        if self.freeze_initializers:
-            freeze_initializers(model)
         return model
+
+    def specialized(self, source: Source) -> tuple[Model, Edited]:
+        """The model with its final interface."""
+        model = self.read(source)
+        return model, UNEDITED if _has_errors(model) else self.interface.edit(model)
 
     def units(
         self, models: list[Model], instruments: Sequence[Instrument], journal: Journal
@@ -143,7 +132,8 @@ class Job:
             *instruments,
             *([self.timer] if self.timer else []),
         ]
-        self.units = recipe.units([recipe.specialized(s) for s in sources], hooks, self.journal)
+        models, self.edited = zip(*map(recipe.specialized, sources), strict=True)
+        self.units = recipe.units(list(models), hooks, self.journal)
 
     @property
     def inference(self) -> Inference:
@@ -170,6 +160,7 @@ class Job:
         report.findings += declined.findings_of(
             self.journal, min(newest, newest_opset_for(first.model))
         )
+        report.trades += [Trade(*edit) for edit in self.edited[0].edits]
         report.trades += [Trade(f"--assume {a.label}", a.meaning) for a in self.recipe.assumed]
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
@@ -182,12 +173,14 @@ class Job:
         return [(u.model, annotate(u.analysis(Inference), name_inputs=False)) for u in self.units]
 
     def verify(self, report: Report, ranks: Sequence[tuple[Model, Annotations]]) -> bool:
+        from graphopt.api.adapting import adapter_for
         from graphopt.verify.verdict import History, verify
 
         for rank, (model, types) in enumerate(ranks):
             self.progress("verifying")
             history = History(self.journal.changes, self._replay) if rank == 0 else None
-            original = self.recipe.specialized(self.sources[rank])
+            original, edited = self.recipe.read(self.sources[rank]), self.edited[rank]
+            self.recipe.interface.make_reference(original, edited)
             verdict = verify(
                 original,
                 model,
@@ -195,6 +188,7 @@ class Job:
                 assumed=self.recipe.assumed,
                 annotations=types,
                 history=history,
+                adapter=adapter_for(edited),
             )
             building.add_verdict(report, verdict)
             if verdict.outcome == "failed":
@@ -203,7 +197,7 @@ class Job:
 
     def _replay(self, changes: int) -> Model:
         """The first rank as it was after that many changes."""
-        models = [self.recipe.specialized(source) for source in self.sources]
+        models = [self.recipe.specialized(source)[0] for source in self.sources]
         units = self.recipe.units(models, (), Journal(limit=changes))
         self.recipe.run(self.recipe.upgraded(units, ()), self.steps, ())
         settle_names(models[0])
@@ -219,22 +213,6 @@ class _Progress(Instrument):
 
     def before_step(self, step: Step, unit: Unit) -> None:
         self.show(f"{', '.join(entry.name for entry in step)} ({unit.model.graph.size:,} nodes)")
-
-
-def _split_pins(model: Model, pins: Pins) -> tuple[Pins, Pins]:
-    """Those of the model's present inputs, and those that must wait for the inputs of a cut."""
-    inference = Inference(model)
-    inference.close()
-    inputs = {value.name for value in model.graph.inputs}
-
-    def part(early: bool) -> Pins:
-        return Pins(
-            {n: size for n, size in pins.dims.items() if bool(inference.symbols.find(n)) is early},
-            {n: shape for n, shape in pins.shapes.items() if (n in inputs) is early},
-            {n: value for n, value in pins.values.items() if (n in inputs) is early},
-        )
-
-    return part(True), part(False)
 
 
 def _has_errors(model: Model) -> bool:

@@ -189,7 +189,7 @@ def _dynamic_shapes(report: Report) -> Iterator[Finding]:
         details=tuple(f"{variable.name}  {variable.type}" for variable in dynamic[:3]),
         hint=f"pin the input dims, for example: {pins}"
         if free
-        else "see what blocks the unknown shapes",
+        else next((group.hint for group in report.blocked), "see what blocks the unknown shapes"),
     )
 
 

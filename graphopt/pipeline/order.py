@@ -63,6 +63,7 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "flatten-batches",
     ),
     Stage.FINISH: (
+        "narrow-integers",
         "merge-duplicate-weights",
         "join-sibling-products",
     ),

@@ -26,6 +26,9 @@ class Edited(NamedTuple):
     edits: list[Edit]
 
 
+UNEDITED = Edited(None, Ports({}, {}, {}, []), [])
+
+
 class Interface(NamedTuple):
     pins: Pins
     inputs: Sequence[str]

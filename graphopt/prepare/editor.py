@@ -114,7 +114,9 @@ class Editor(Rewriter):
             return view.of(x, self)
         lacking = [d for d in result if next(self.catalog.vectors((d,)), None) is None]
         if len(lacking) == 1:
-            return self.add("Reshape", x, self.sizes(tuple(-1 if d in lacking else d for d in result)))
+            return self.add(
+                "Reshape", x, self.sizes(tuple(-1 if d in lacking else d for d in result))
+            )
         literal = self.opset >= ALLOWZERO_OPSET and any(may_be_zero(self, d) for d in result)
         return self.add("Reshape", x, self.sizes(result), allowzero=literal or None)
 

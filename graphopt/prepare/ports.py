@@ -22,8 +22,11 @@ _NONE: Mapping[str, Any] = MappingProxyType({})
 _TYPES = {
     **{dtype.label: dtype for dtype in DType if dtype.bits >= 8 and dtype <= DType.UINT64},
     "bfloat16": DType.BFLOAT16,
-    **{"float": DType.FLOAT, "double": DType.DOUBLE, "half": DType.FLOAT16},
-    **{"fp32": DType.FLOAT, "fp16": DType.FLOAT16},
+    "float": DType.FLOAT,
+    "double": DType.DOUBLE,
+    "half": DType.FLOAT16,
+    "fp32": DType.FLOAT,
+    "fp16": DType.FLOAT16,
 }
 
 
@@ -106,7 +109,7 @@ def _dtype(holder: Value | Port) -> DType:
 
 
 def _new_types(holders: Mapping[str, Value | Port], asked: Mapping[str, Any]) -> dict[str, DType]:
-    """A name wins over a glob. A glob keeps to floats or to integers, if it has any of that kind."""
+    """A name wins over a glob. A glob keeps to floats or to integers, if it matches any."""
     types = {}
     for pattern in sorted(asked, key=holders.__contains__):
         new = dtype_named(asked[pattern])
@@ -114,7 +117,9 @@ def _new_types(holders: Mapping[str, Value | Port], asked: Mapping[str, Any]) ->
         if not names:
             raise UsageError.unknown("input or output", pattern, holders)
         kind = new.is_float, new.is_integer
-        alike = [n for n in names if (_dtype(holders[n]).is_float, _dtype(holders[n]).is_integer) == kind]
+        alike = [
+            n for n in names if (_dtype(holders[n]).is_float, _dtype(holders[n]).is_integer) == kind
+        ]
         for name in alike or names:
             if _dtype(holders[name]) not in _TYPES.values():
                 raise UsageError(f"'{name}' is no tensor of numbers, so it can't become {new}")
@@ -137,7 +142,9 @@ def _require_editable(model: Model, name: str, converts: bool) -> None:
     graph = model.graph
     values = [v for v in (*graph.inputs, *graph.outputs) if v.name == name]
     if any(value.mutable for value in values):
-        raise UsageError(f"'{name}' can't change: the model overwrites it, or its metadata names it")
+        raise UsageError(
+            f"'{name}' can't change: the model overwrites it, or its metadata names it"
+        )
     if converts and any(value.is_input for value in values):
         if any(value.initializer is not None for value in values):
             raise UsageError(f"'{name}' has a default; --freeze-initializers makes that a constant")
@@ -173,7 +180,11 @@ def _conversion(value: Value, new: DType | None, asked: PortOptions) -> Conversi
 
     mean, scale = asked.mean.get(name), asked.scale.get(name)
     return Conversion(
-        old, new or old, name in asked.nhwc, per_channel("--mean", mean), per_channel("--scale", scale)
+        old,
+        new or old,
+        name in asked.nhwc,
+        per_channel("--mean", mean),
+        per_channel("--scale", scale),
     )
 
 

@@ -14,7 +14,13 @@ from graphopt.inference import Inference, Pins
 from graphopt.inference.explain.fixed_sizes import reshape_fixes, shape_option
 from graphopt.inference.pins.applying import PinConflictError
 from graphopt.ir import Model, Value
-from graphopt.prepare.declarations import declare_dim, declared_dims, fixed_size, forget_sizes, own_info
+from graphopt.prepare.declarations import (
+    declare_dim,
+    declared_dims,
+    fixed_size,
+    forget_sizes,
+    own_info,
+)
 from graphopt.prepare.editor import Edit
 
 Axis: TypeAlias = tuple[str, int]  # Of the model input of that name.
@@ -119,7 +125,9 @@ class Sorting:
         for axis, request in list(self.requests.items()):
             names = {request.name, dims[axis].dim_param} - {"", "?"}
             for (name, index), dim in dims.items():
-                is_pinned = any(size is not None for size in shapes.get(name, ())[index : index + 1])
+                is_pinned = any(
+                    size is not None for size in shapes.get(name, ())[index : index + 1]
+                )
                 if dim.dim_param in names and not is_pinned:
                     self.requests.setdefault((name, index), request)
 

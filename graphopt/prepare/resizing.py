@@ -1,29 +1,20 @@
-"""What `--shape` asks of dims that the model has fixed: which is the batch, and which are lengths."""
+"""Changing dims that the model has fixed: telling the batch from the lengths, and setting both."""
 
 from __future__ import annotations
 
 import re
-
-from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
-from numbers import Integral
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from onnx import TensorShapeProto
-
-from graphopt.findings import Code, Finding
-from graphopt.inference import Inference, Pins
-from graphopt.inference.explain.fixed_sizes import reshape_fixes, shape_option
+from graphopt.inference.explain.fixed_sizes import shape_option
 from graphopt.inference.pins.applying import PinConflictError
-from graphopt.ir import Model, Value
+from graphopt.ir import Model
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from graphopt.prepare.declarations import (
     declare_dim,
     declared_dims,
     fixed_size,
     forget_sizes,
-    own_info,
 )
 from graphopt.prepare.editor import Edit, StuckError, copy_model
 from graphopt.prepare.lengths.following import set_lengths
@@ -38,7 +29,12 @@ _LENGTH_NAME = re.compile(
     r"[hwstl]|.*(seq|len|time|step|frame|token|height|width).*", re.IGNORECASE
 )
 # What these leave of functions, branches and sequences is easier to follow.
-_UNWRAPPING = ("inline-functions", "remove-dead-code", "simplify-control-flow", "resolve-containers")
+_UNWRAPPING = (
+    "inline-functions",
+    "remove-dead-code",
+    "simplify-control-flow",
+    "resolve-containers",
+)
 
 
 class Batch(NamedTuple):
@@ -170,7 +166,10 @@ def _option(model: Model, sizes: Mapping[Axis, int | str]) -> str:
     """The --shape options that give these sizes."""
     inputs = {value.name: value for value in model.graph.inputs}
     names = dict.fromkeys(name for name, _ in sizes)
-    return " ".join(shape_option(inputs[name], {a: s for (n, a), s in sizes.items() if n == name}) for name in names)
+    return " ".join(
+        shape_option(inputs[name], {a: s for (n, a), s in sizes.items() if n == name})
+        for name in names
+    )
 
 
 def _no_such_length(model: Model, requests: Mapping[Axis, Request], error: StuckError) -> str:

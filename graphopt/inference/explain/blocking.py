@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphopt.inference.control_flow.dispatch import has_rule
 from graphopt.inference.engine.solver import Inference
+from graphopt.inference.explain.cuts import cut_before
 from graphopt.inference.explain.roots import Roots, in_order
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import Effect, Need, effect_of, operator_of
@@ -48,7 +49,7 @@ def _group(inference: Inference, needs: list[Need], variables: tuple[Value, ...]
         origin.producer,
         tuple(needs),
         variables,
-        "; ".join(dict.fromkeys(hints)),
+        cut_before(origin.producer) or "; ".join(dict.fromkeys(hints)),
         tuple(value.name for value in path),
     )
 

@@ -18,6 +18,7 @@ from graphopt.inference.control_flow.dispatch import has_rule
 from graphopt.inference.control_flow.subgraphs import Reach
 from graphopt.inference.engine.solver import Inference
 from graphopt.inference.explain.blocking import how_to_declare
+from graphopt.inference.explain.fixed_sizes import fixed_size_findings
 from graphopt.inference.explain.provenance import Provenance, holds
 from graphopt.inference.explain.roots import Roots
 from graphopt.inference.explain.source_lines import source_of
@@ -38,6 +39,7 @@ def diagnose(inference: Inference) -> list[Finding]:
     inference.settle()
     doctor = _Diagnosis(inference)
     findings = [*doctor.contradictions(), *doctor.unknown_operators(), *_stale(inference)]
+    findings += fixed_size_findings(inference)
     return sorted(findings, key=lambda finding: finding.severity != "error")
 
 

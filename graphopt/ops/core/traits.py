@@ -14,6 +14,10 @@ class Trait(enum.Flag):
     HAS_AXIS = enum.auto()
     # It works on each line along that axis by itself, and keeps the rank.
     ALONG_AXIS = enum.auto()
+    # Input 0 and the results have a batch first, whose samples never meet. The rest are weights.
+    PER_SAMPLE = enum.auto()
+    # It works on each line along the last axis of input 0 by itself. The rest are weights.
+    PER_LINE = enum.auto()
     # Its result is a sum of products of inputs 0 and 1.
     CONTRACTS = enum.auto()
     # An elementwise operator whose input 0 must have the result's shape already.

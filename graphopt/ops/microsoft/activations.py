@@ -7,7 +7,8 @@ from graphopt.ops.core.families import Unary
 from graphopt.ops.core.operands import expect
 from graphopt.ops.core.rules import Ints
 from graphopt.ops.core.site import Site
-from graphopt.ops.core.table import shape_rule
+from graphopt.ops.core.table import declare, shape_rule
+from graphopt.ops.core.traits import Trait
 from graphopt.symbolic import divisible
 
 
@@ -45,3 +46,6 @@ def expand_dims(op: Site, x: Shape, axis: Ints) -> Shape:
 )
 def murmur_hash(op: Site, x: Shape) -> Shape:
     return x
+
+
+declare(Trait.PER_LINE, *(f"com.microsoft::{n}Gelu" for n in ("Bias", "BiasSplit", "Fast")))

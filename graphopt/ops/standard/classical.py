@@ -130,3 +130,6 @@ def _count(op: Site, name: str, other: str) -> int:
 _STEPPING = ("Binarizer", "CastMap", "Imputer", "LabelEncoder", "OneHotEncoder")
 _TREES = ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
 declare(Trait.STEPS, *(f"ai.onnx.ml::{name}" for name in _STEPPING + _TREES))
+_LINEAR = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor")
+_BY_FEATURE = ("ArrayFeatureExtractor", "Imputer", "Normalizer", "OneHotEncoder", "Scaler")
+declare(Trait.PER_SAMPLE, *(f"ai.onnx.ml::{name}" for name in _LINEAR + _BY_FEATURE + _TREES))

@@ -22,7 +22,7 @@ _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 @shape_rule("Einsum")
 def einsum(op: Site, *operands: Shape) -> Shape:
-    terms, result = _labels(op, [len(shape) for shape in operands])
+    terms, result = axis_labels(op, [len(shape) for shape in operands])
     sizes = _sizes(op, terms, operands)
     return tuple(sizes[label] for label in result)
 
@@ -30,7 +30,7 @@ def einsum(op: Site, *operands: Shape) -> Shape:
 @cost_rule("Einsum")
 def einsum_cost(op: Site, *operands: Shape) -> Dim:
     """Operands are contracted in pairs, from left to right."""
-    terms, result = _labels(op, [len(shape) for shape in operands])
+    terms, result = axis_labels(op, [len(shape) for shape in operands])
     sizes, live = _sizes(op, terms, operands), set(terms[0])
     total: Dim = 0
     for index, term in enumerate(terms[1:], start=1):
@@ -44,7 +44,7 @@ def einsum_cost(op: Site, *operands: Shape) -> Dim:
 def einsum_value(op: Site, *operands: Array) -> Array | None:
     if not sums_like_the_runtime(operands[0]):
         return None
-    terms, result = _labels(op, [array.ndim for array in operands])
+    terms, result = axis_labels(op, [array.ndim for array in operands])
     numbers = {label: i for i, label in enumerate(dict.fromkeys(x for t in terms for x in t))}
     arguments: list[object] = []
     for array, term in zip(operands, terms, strict=True):
@@ -55,7 +55,7 @@ def einsum_value(op: Site, *operands: Array) -> Array | None:
         return None
 
 
-def _labels(op: Site, ranks: list[int]) -> tuple[list[list[Label]], list[Label]]:
+def axis_labels(op: Site, ranks: list[int]) -> tuple[list[list[Label]], list[Label]]:
     """A label for each axis of each operand, and of the result."""
     equation = op.required("equation").replace(" ", "")
     left, arrow, right = equation.partition("->")

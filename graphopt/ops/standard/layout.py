@@ -245,3 +245,4 @@ def trilu_value(op: Site, x: Array, k: Ints | None) -> Array | None:
 
 declare(Trait.MOVES, "DepthToSpace", "Expand", "SpaceToDepth", "Split", "Tile", "Transpose")
 declare(Trait.HAS_AXIS | Trait.ALONG_AXIS, "Concat", "Split")
+declare(Trait.PER_SAMPLE, "DepthToSpace", "SpaceToDepth")

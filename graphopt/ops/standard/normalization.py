@@ -158,3 +158,5 @@ declare(_BY_LINE | Trait.HIDES_ZERO_SIGN, "LayerNormalization", "LogSoftmax", "S
 declare(_BY_LINE, "RMSNormalization")
 declare(Trait.APPROXIMATE | Trait.HIDES_ZERO_SIGN, "BatchNormalization", "InstanceNormalization")
 declare(Trait.STEPS, "Hardmax")
+declare(Trait.PER_SAMPLE, "GroupNormalization", "InstanceNormalization", "LRN")
+declare(Trait.PER_SAMPLE, "com.microsoft::GroupNorm")

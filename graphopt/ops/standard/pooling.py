@@ -9,7 +9,8 @@ from graphopt.ops.core.operands import expect, integers
 from graphopt.ops.core.rules import Dims
 from graphopt.ops.core.site import Site
 from graphopt.ops.core.sliding import Window, channels_first, channels_last, windows_of
-from graphopt.ops.core.table import Result, is_a, shape_rule
+from graphopt.ops.core.table import Result, declare, is_a, shape_rule
+from graphopt.ops.core.traits import Trait
 from graphopt.symbolic import INT64_MAX, INT64_MIN, Dim, at_most, bounds, ceil_div, maximum, minimum
 from graphopt.symbolic.expr import linear_terms
 from graphopt.symbolic.operations import Op
@@ -141,3 +142,8 @@ def _follows_convolution(value: Value) -> bool:
         else:
             return False
     return found and not waiting
+
+
+declare(Trait.PER_SAMPLE, "AveragePool", "LpPool", "com.microsoft::QLinearAveragePool")
+declare(Trait.PER_SAMPLE, "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
+declare(Trait.PER_SAMPLE, "com.microsoft::NhwcMaxPool", "com.microsoft::QLinearGlobalAveragePool")

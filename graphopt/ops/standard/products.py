@@ -160,3 +160,4 @@ declare(Trait.CONTRACTS | Trait.APPROXIMATE | Trait.HIDES_ZERO_SIGN, "Gemm", "Ma
 declare(Trait.CONTRACTS, "MatMulInteger", "com.microsoft::MatMulNBits")
 declare(Trait.APPROXIMATE, "Det")
 declare(Trait.STEPS, "com.microsoft::DynamicQuantizeMatMul")
+declare(Trait.PER_LINE, "com.microsoft::MatMulBnb4", "com.microsoft::MatMulNBits")

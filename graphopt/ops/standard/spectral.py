@@ -10,7 +10,8 @@ from graphopt.ops.core.fact import Fact
 from graphopt.ops.core.operands import invalid, named_dtype, scalar, shape_of, size_from
 from graphopt.ops.core.rules import Ints
 from graphopt.ops.core.site import ContradictionError, Site
-from graphopt.ops.core.table import kernel, shape_rule
+from graphopt.ops.core.table import declare, kernel, shape_rule
+from graphopt.ops.core.traits import Trait
 from graphopt.symbolic import Dim, at_most, maximum
 
 _OUTPUT_DTYPE = named_dtype("output_datatype", DType.FLOAT)
@@ -99,3 +100,6 @@ def _frame_length(op: Site) -> Dim | None:
     if length is not None:
         return op.same(window[0], length, "the window's size and frame_length")
     return window[0]
+
+
+declare(Trait.PER_SAMPLE, "STFT")

@@ -5,6 +5,7 @@ from graphopt.passes.algebra import (  # noqa: F401
     broadcasts,
     casts,
     clamps,
+    integers,
     logic,
     matrices,
     neutral_elements,

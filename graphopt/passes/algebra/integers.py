@@ -68,7 +68,9 @@ def _typed(node: Node, variable: str) -> list[int]:
         return []
     formals = itertools.chain(schema.inputs, itertools.repeat(schema.inputs[-1]))
     pairs = enumerate(zip(node.inputs, formals, strict=False))
-    return [i for i, (value, formal) in pairs if value is not ABSENT and formal.type_str == variable]
+    return [
+        i for i, (value, formal) in pairs if value is not ABSENT and formal.type_str == variable
+    ]
 
 
 def _operands(node: Node) -> list[int]:
@@ -123,7 +125,9 @@ def _span(value: Value, edit: Rewriter, depth: int) -> Span:
 
 def _result_span(node: Node, edit: Rewriter, depth: int) -> Span:
     if node.key == "Cast":
-        return _span(node.inputs[0], edit, depth + 1 if edit.dtype(node.output) is DType.INT64 else depth)
+        return _span(
+            node.inputs[0], edit, depth + 1 if edit.dtype(node.output) is DType.INT64 else depth
+        )
     spans = [_span(node.inputs[index], edit, depth) for index in _operands(node)]
     if not spans or node.key in _COMPARING:
         return DType.INT64.limits

@@ -7,7 +7,7 @@ where the old and the new shapes leave one reading, and is stuck where they leav
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,9 @@ class _Follower:
         old, new = self.before.shape(value), self.edit.shape(value)
         if old is None or new is None or len(old) != len(new):
             return {}
-        return {axis: Change(a, b) for axis, (a, b) in enumerate(zip(old, new, strict=True)) if a != b}
+        return {
+            axis: Change(a, b) for axis, (a, b) in enumerate(zip(old, new, strict=True)) if a != b
+        }
 
     def _shapes(self, value: Value) -> tuple[Shape, Shape]:
         old, new = self.before.shape(value), self.edit.shape(value)
@@ -105,7 +107,11 @@ class _Follower:
         for condition in inference.conditions.get(node, ()):
             if all(symbol.name in self.freed for symbol in condition.symbols):
                 trials = (
-                    {name: int(old * factor) for name, old in self.freed.items() if isinstance(old, int)}
+                    {
+                        name: int(old * factor)
+                        for name, old in self.freed.items()
+                        if isinstance(old, int)
+                    }
                     for factor in _TRIAL_FACTORS
                 )
                 problem = problem if any(map(condition.holds, trials)) else f"needs {condition}"
@@ -172,7 +178,11 @@ class _Follower:
         for index, value in enumerate(node.inputs):
             shape = edit.shape(value) or ()
             for axis in (a + len(shape) for a in sorted(changed) if a >= -len(shape)):
-                if shape[axis] == 1 or axis in self.changes(value) or not isinstance(shape[axis], int):
+                if (
+                    shape[axis] == 1
+                    or axis in self.changes(value)
+                    or not isinstance(shape[axis], int)
+                ):
                     continue
                 constant = edit.fact(value).constant
                 if constant is None or (constant.numpy() != constant.numpy().take([0], axis)).any():
@@ -236,7 +246,9 @@ class _Follower:
 
     def _require_near_an_end(self, index: int, change: Change) -> None:
         if index and isinstance(change.old, int) and change.old / 2 <= abs(index) <= change.old:
-            reason = f"has the index {index}, which may have been computed from the size {change.old}"
+            reason = (
+                f"has the index {index}, which may have been computed from the size {change.old}"
+            )
             raise self.edit.stuck(reason)
 
     def _pool(self, node: Node) -> None:

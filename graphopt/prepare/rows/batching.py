@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from graphopt.inference.explain.cuts import cut_before
 from graphopt.ir import ABSENT, DType, Graph, Model, Node, Shape, Value
 from graphopt.ops import Effect, Reduction, Reshaping, Trait, effect_of, has_trait, is_a
 from graphopt.prepare.editor import Editor, frozen_queries
@@ -20,7 +21,6 @@ _CONTROL = {"If": control.follow_branches, "Loop": control.follow_loop, "Scan": 
 _MIXES = "would mix the rows"
 _REASONS = {
     "DynamicQuantizeLinear": "would take one scale for all rows; quantize after the batch is set",
-    "NonMaxSuppression": "would put the boxes of all rows in one list; cut before it with --outputs",
     **dict.fromkeys(RECURRENT, "would take the rows for steps in time"),
 }
 
@@ -84,7 +84,9 @@ class _Follower:
         elif is_a(node, Reshaping) and carriers == node.inputs[:1]:
             self._reshape(node)
         elif node.key == "CastLike" and node.inputs[1] in carriers:
-            cast = self.edit.add("Cast", node.inputs[0], to=rows.ask.dtype(node.output), **node.attributes)
+            cast = self.edit.add(
+                "Cast", node.inputs[0], to=rows.ask.dtype(node.output), **node.attributes
+            )
             self.edit.take_over(node, [cast])
             if (place := rows.places.get(node.inputs[0])) is not None:
                 rows.settle(node.output, place)
@@ -132,6 +134,8 @@ class _Follower:
                 lanes = []
         if enter_lane(rows, node, lanes) or (node.key in LOOKUPS and look_up_by_row(rows, node)):
             return
+        if (cure := cut_before(node)) is not None:
+            raise self.edit.stuck(f"would put the boxes of all rows in one list; {cure}")
         unknown = "has no rule that shows it to keep the rows apart"
         raise self.edit.stuck(_REASONS.get(node.key, _MIXES if rule_for(node) else unknown))
 

@@ -31,7 +31,9 @@ def enter_lane(rows: Rows, node: Node, lanes: list[Lane]) -> bool:
     for index, axis in lane.inputs.items():
         own = _padded(rows.shape(node.inputs[index]), axis)[max(axis, 0)]
         full = size if own == 1 else own
-        operand = fitted(rows, node.inputs[index], Place(axis, outer), full, index in lane.broadcast)
+        operand = fitted(
+            rows, node.inputs[index], Place(axis, outer), full, index in lane.broadcast
+        )
         node.set_input(index, operand)
     for index, value in enumerate(node.outputs):
         if value is not ABSENT and index in lane.outputs:

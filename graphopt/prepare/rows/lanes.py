@@ -85,7 +85,7 @@ def everywhere(node: Node, axis: int) -> dict[int, int]:
 
 
 def aligned(node: Node, ask: Queries, indices: Iterable[int], from_end: int) -> dict[int, int]:
-    """For each of these inputs, the axis that broadcasting lines up with one counted from the end."""
+    """Each input's axis that broadcasting lines up with one that is counted from the end."""
     return {i: len(shape_of(node, ask, i)) + from_end for i in indices if node.optional(i)}
 
 

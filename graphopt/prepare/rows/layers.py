@@ -57,7 +57,9 @@ def batch_first(node: Node, ask: Queries) -> Iterator[Lane]:
 @lane_rule("MaxPool", "BatchNormalization")
 def without_extras(node: Node, ask: Queries) -> Iterator[Lane]:
     """MaxPool's indices count through the batch, and training takes its statistics over it."""
-    trains = node.attributes.get("training_mode") or node.key != "MaxPool" and len(node.outputs) > 1
+    trains = node.attributes.get("training_mode") or (
+        node.key != "MaxPool" and len(node.outputs) > 1
+    )
     if not trains:
         yield Lane({0: 0}, {0: 0})
 
@@ -73,7 +75,9 @@ def fourier(node: Node, ask: Queries) -> Iterator[Lane]:
 def recurrent(node: Node, ask: Queries) -> Iterator[Lane]:
     axis = 0 if node.attributes.get("layout") else 1
     inputs = {0: axis, 4: 0, 5: axis, 6: axis}
-    yield Lane({i: at for i, at in inputs.items() if node.optional(i)}, {0: 2 * axis, 1: axis, 2: axis})
+    yield Lane(
+        {i: at for i, at in inputs.items() if node.optional(i)}, {0: 2 * axis, 1: axis, 2: axis}
+    )
 
 
 @lane_rule("Attention")

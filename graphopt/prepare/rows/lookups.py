@@ -20,7 +20,9 @@ def look_up_by_row(rows: Rows, node: Node) -> bool:
     depth = 1 if is_plain else picks[-1]
     if len(picks) < (1 if is_plain else 2) or node.attributes.get("batch_dims"):
         return False
-    if not isinstance(depth, int) or rows.batch > 1 and not _stays_in_rows(rows, node, axis, depth):
+    if not isinstance(depth, int) or (
+        rows.batch > 1 and not _stays_in_rows(rows, node, axis, depth)
+    ):
         return False
     node.set_input(0, fitted(rows, data, Place(axis), x[axis]))
     node.set_input(1, _shifted(rows, indices, x[axis : axis + depth]))
@@ -39,7 +41,9 @@ def _stays_in_rows(rows: Rows, node: Node, axis: int, depth: int) -> bool:
         return False
     stride, local = size // rows.batch, constant.numpy().reshape(rows.batch, -1, depth).copy()
     local[..., 0] -= stride * np.arange(rows.batch, dtype=local.dtype)[:, None]
-    return bool((local == local[:1]).all() and 0 <= local[..., 0].min() <= local[..., 0].max() < stride)
+    return bool(
+        (local == local[:1]).all() and 0 <= local[..., 0].min() <= local[..., 0].max() < stride
+    )
 
 
 def _shifted(rows: Rows, indices: Value, extents: Shape) -> Value:
@@ -60,4 +64,6 @@ def _shifted(rows: Rows, indices: Value, extents: Shape) -> Value:
     numbers = edit.add("Range", np.array(0, np.int64), count, np.array(1, np.int64))
     numbers = edit.reshape(numbers, (rows.count,), (rows.count, *(1,) * len(own)))
     starts = edit.add("Mul", numbers, edit.sizes((extents[0], *(0,) * len(extents[1:]))))
-    return edit.reshape(edit.add("Add", local, starts), (rows.count, *own), rows.grown(picks, front))
+    return edit.reshape(
+        edit.add("Add", local, starts), (rows.count, *own), rows.grown(picks, front)
+    )
