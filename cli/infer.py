@@ -30,6 +30,9 @@ def infer(
     sweep: Annotated[
         list[str] | None, repeatable("NAME=SIZES", "Try every combination of these: batch=1,8.")
     ] = None,
+    assume: Annotated[
+        list[str] | None, repeatable("A", "nonempty: leave empty inputs out of the shapes.")
+    ] = None,
     jobs: Jobs = 1,
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),
@@ -46,4 +49,5 @@ def infer(
     from graphopt.commands.inferring import infer_files
 
     axes = parsing.assignments("--sweep", parsing.separated(sweep), parsing.sweep)
-    return infer_files(models, out, jobs, output.progress, sweep=axes, gates=gates, **knowledge)
+    knowledge |= {"sweep": axes, "assume": parsing.names(assume)}
+    return infer_files(models, out, jobs, output.progress, gates=gates, **knowledge)

@@ -43,6 +43,7 @@ def infer(
     ops: Paths = (),
     trust_declared: bool = False,
     sweep: Mapping[str, Sequence[int]] = _NONE,
+    assume: Sequence[str] = (),
     gates: Gates = _NO_GATES,
 ) -> Result:
     """Infer every shape. The result's model is the same graph, annotated.
@@ -50,11 +51,12 @@ def infer(
     `dims`, `shapes` and `values` pin any variable or symbol, as a what-if. Errors in the model
     are findings in the report; a GraphoptError is raised for unreadable files and wrong usage.
     """
-    gatekeeper = Gatekeeper(gates)
+    gatekeeper, assumed = Gatekeeper(gates), _assumed(assume)
     with extended(several(ops)):
         model = read_tidied(source)
-        inference = infer_model(model, Pins(dims, shapes, values), trust_declared)
+        inference = infer_model(model, Pins(dims, shapes, values), trust_declared, assumed)
         report = building.examination("infer", inference)
+        report.trades += building.trades_of(assumed)
         building.describe(report, inference)
         report.costs = building.costs_of(inference)
         report.sweep = building.sweep_of(inference, sweep) if sweep else None
@@ -123,7 +125,7 @@ def optimize(
         trust_declared=trust_declared,
         versions=Versions(opset, ir_version),
         replicas=_tidied(replicas),
-        assumed=Assumption.named(name for text in several(assume) for name in text.split(",")),
+        assumed=_assumed(assume),
         target=Target(forbidden=gates.forbidden),
         growth=Growth(None if max_growth is None else byte_count(max_growth)),
     )
@@ -164,6 +166,10 @@ def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) ->
 
     with extended(several(ops)):
         return WhatIf(infer_model(read_tidied(source), Pins(), trust_declared), several(ops))
+
+
+def _assumed(given: Sequence[str]) -> Assumption:
+    return Assumption.named(name for text in several(given) for name in text.split(","))
 
 
 def _tidied(options: ReplicaOptions | None) -> ReplicaOptions | None:

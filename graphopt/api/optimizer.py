@@ -21,6 +21,7 @@ from graphopt.replica import ReplicaOptions, Replicas, protect_shards
 from graphopt.report import building, declined
 from graphopt.report.model import Report, Trade
 from graphopt.rewrite import Assumption, Journal
+from graphopt.rewrite.name_savings import kept_for_names
 from graphopt.runtimes import Target
 from graphopt.runtimes.kernels import newest_opset_for
 from graphopt.verify import VerifyOptions
@@ -161,7 +162,8 @@ class Job:
             self.journal, min(newest, newest_opset_for(first.model))
         )
         report.trades += [Trade(*edit) for edit in self.edited[0].edits]
-        report.trades += [Trade(f"--assume {a.label}", a.meaning) for a in self.recipe.assumed]
+        report.findings += declined.names_notes(kept_for_names(first.edit))
+        report.trades += building.trades_of(self.recipe.assumed)
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
             report.summary, self.steps, self.journal, self.timer

@@ -12,6 +12,7 @@ from graphopt.inference.explain.training import training_modes
 from graphopt.io import stored_size
 from graphopt.ir import Graph, Shape, TensorType, Type, Value
 from graphopt.ops import Need
+from graphopt.options.assumptions import Assumption
 from graphopt.report import model as data
 from graphopt.report.declined import declined_of
 from graphopt.report.model import Report
@@ -105,6 +106,10 @@ def summary_of(inference: Inference, file_bytes: int | None) -> data.Summary:
     opsets = {domain or "ai.onnx": version for domain, version in model.opsets.items()}
     by_name = dict(sorted(operators.items()))
     return data.Summary(model.ir_version, opsets, operators.total(), by_name, file_bytes)
+
+
+def trades_of(assumed: Assumption) -> list[data.Trade]:
+    return [data.Trade(f"--assume {each.label}", each.meaning) for each in assumed]
 
 
 def constraints_of(inference: Inference) -> list[data.Constraint]:

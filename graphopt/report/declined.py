@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from graphopt.findings import Code, Finding
+from graphopt.options.assumptions import Assumption
 from graphopt.report.model import Declined
 from graphopt.report.wording import counted, listed
 
@@ -44,6 +45,19 @@ def findings_of(journal: Journal, newest_opset: float) -> Iterator[Finding]:
             f"{counted(len(large), 'constant')} still computed at run time, to keep the file small",
             details=(f"at {listed([node.title for node, _ in large], 4)}",),
             hint=f"to fold all, pass {_cure([why for _, why in large])}",
+        )
+
+
+def names_notes(kept: Sequence[Node]) -> Iterator[Finding]:
+    """For the nodes that are there only because dims of one name may differ."""
+    if kept:
+        option, operators = Assumption.DIM_NAMES, Counter(node.op_type for node in kept)
+        yield Finding(
+            Code.NEEDS_ASSUMPTION,
+            "note",
+            f"--assume {option.label} would save about {counted(len(kept), 'more node')}",
+            details=(listed([f"{count} {op}" for op, count in operators.most_common()], 4),),
+            hint=f"pass --assume {option.label} if {option.meaning}",
         )
 
 
