@@ -15,6 +15,7 @@ from tests.fuzzing.sizes import TRIALS, Varying, broadcast, is_fixed, sizes_in
 F16, F32, F64, I8, U8, I32, I64, BOOL = map(
     np.dtype, ["f2", "f4", "f8", "i1", "u1", "i4", "i8", "?"]
 )
+STRING = np.dtype(object)
 INT64_MAX = 2**63 - 1
 WILD_TRIAL = TRIALS - 1  # Its inputs hold NaN, infinities, -0.0 and very large integers.
 FULL_TRIALS = {0, 1, 4, 5}  # In these, no dynamic dim of an input is 0.
@@ -82,7 +83,7 @@ class Builder(random.Random):
         self.feeds = [{} for _ in range(TRIALS)]
         self.dropped = set()  # Trials for which nothing is promised, or nothing can be known.
         self.may_store = True  # A function has no initializers, and can't read outer values.
-        self.may_pin = True
+        self.shares_names = self.chance(0.2)  # Whether unrelated dims get one name.
         self._counter = itertools.count()
 
     # Choices
@@ -111,6 +112,8 @@ class Builder(random.Random):
         return self.symbols.setdefault(name, Varying(map(self.choice, _SIZES)))
 
     def data(self, shape, dtype):
+        if dtype == STRING:
+            return self.data(shape, I64).astype(str).astype(object)
         if dtype.kind != "f":
             low, high = {"b": (0, 2), "u": (0, 7), "i": (-5, 6)}[dtype.kind]
             return np.asarray(self.numbers.integers(low, high, shape)).astype(dtype)
@@ -132,6 +135,8 @@ class Builder(random.Random):
         """`values` has an array for each trial, where not just any will do."""
         x = self.declare(self.name("x"), dtype, tuple(shape))
         names = {size: name for name, size in self.symbols.items() if "anonymous" not in name}
+        if self.shares_names:
+            names = {dim: self.one_of("N", "N", "M") for dim in shape}
         dims = [dim if is_fixed(dim) else names.get(dim) for dim in shape]
         self.inputs.append(helper.make_tensor_value_info(x.name, code(dtype), dims))
         for trial, feed in enumerate(self.feeds):
@@ -139,7 +144,7 @@ class Builder(random.Random):
                 feed[x.name] = np.asarray(values[trial], dtype)
                 continue
             feed[x.name] = array = self.data(sizes_in(trial, shape), dtype)
-            if trial == WILD_TRIAL and dtype != BOOL:
+            if trial == WILD_TRIAL and dtype not in (BOOL, STRING):
                 wild = self.numbers.choice(np.array(_wild_values(dtype), dtype), array.shape)
                 feed[x.name] = np.where(self.numbers.random(array.shape) < 0.15, wild, array)
         return x

@@ -3,16 +3,29 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 from onnx import helper
 
 import graphopt.passes  # noqa: F401
 from graphopt.pipeline import schedule
-from tests.fuzzing import algebra, control, fused, layers, layout  # noqa: F401
-from tests.fuzzing.builder import BOOL, F16, F32, F64, I32, I64, U8, Builder, code
+from tests.fuzzing import algebra, control, fused, layers, layout, rare_types, steps  # noqa: F401
+from tests.fuzzing.builder import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    STRING,
+    U8,
+    WILD_TRIAL,
+    Builder,
+    code,
+)
 from tests.fuzzing.growing import grow, is_handy
 from tests.fuzzing.mutation import mutate
-from tests.fuzzing.sizes import is_fixed
+from tests.fuzzing.sizes import TRIALS, is_fixed, with_dim
 
 
 class Case(NamedTuple):
@@ -45,7 +58,26 @@ def generate(seed, may_mutate=True):
     options = _options(b)
     for name, size in options.get("dims", {}).items():
         feeds = {trial: feed for trial, feed in feeds.items() if b.symbols[name][trial] == size}
+    if is_plain and "dims" not in options:
+        feeds |= _with_one_axis_resized(b, feeds)
     return Case(_model(b), feeds, b.tensors, options, is_mutated)
+
+
+def _with_one_axis_resized(b, feeds):
+    """Further trials, in each of which one axis has another size than the others of its name."""
+    dims = ((x.name, x.type.tensor_type.shape.dim) for x in b.inputs)
+    axes = [(name, axis) for name, each in dims for axis, dim in enumerate(each) if dim.dim_param]
+    # ONNX Runtime crashes the process on an empty image.
+    may_empty = not any(re.search("Conv|Pool|Resize", node.op_type) for node in b.root.nodes)
+    sources, found = sorted(feeds.keys() - {WILD_TRIAL}), {}
+    for trial in range(TRIALS, TRIALS + 3) if len(axes) > 1 and sources else ():
+        feed, (name, axis) = feeds[b.choice(sources)], b.choice(axes)
+        shape = with_dim(feed[name].shape, axis, b.one_of(1, 1, 2, 3, 1 - may_empty))
+        resized = (
+            np.resize(feed[name], shape) if feed[name].size else b.data(shape, feed[name].dtype)
+        )
+        found[trial] = feed | {name: resized}
+    return found
 
 
 def registered_names():
@@ -56,7 +88,7 @@ def registered_names():
 
 def _fresh(b):
     shape = [b.dim() for _ in range(b.one_of(0, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4))]
-    return b.input(shape, b.one_of(*[F32] * 14, F16, F16, F64, I64, I64, I32, U8, BOOL))
+    return b.input(shape, b.one_of(*[F32] * 14, F16, F16, F64, I64, I64, I32, U8, BOOL, STRING))
 
 
 def described(tensor):
@@ -81,9 +113,13 @@ def _options(b):
         options["skip"] = b.sample([name for name in names if not name.startswith("note-")], 4)
     elif options.get("opset") == 24:
         options["passes"] = [*names, "fuse-swish"]
+    if b.chance(0.5):
+        options["assume"] = [name for name in ("dim-names", "finite", "nonempty") if b.chance(0.6)]
+    if "passes" not in options and b.chance(0.2):
+        options["enable"] = ["flatten-batches"]
     declared = {dim.dim_param for x in b.inputs for dim in x.type.tensor_type.shape.dim}
     named = [name for name, dim in b.symbols.items() if name in declared and not is_fixed(dim)]
-    if named and b.may_pin and b.chance(0.08):
+    if named and not b.shares_names and b.chance(0.08):
         trial = b.randrange(4)
         options["dims"] = {name: b.symbols[name][trial] for name in named if b.chance(0.8)}
     return options

@@ -7,14 +7,12 @@ import onnx
 from onnx import numpy_helper
 
 import graphopt
-from graphopt.inference import Inference
-from graphopt.io import read_model
 from graphopt.pipeline import CheckEach, Instrument
 from tests.fuzzing.builder import F16, FULL_TRIALS, WILD_TRIAL
 from tests.fuzzing.cases import generate
-from tests.fuzzing.moves import is_outside_contract
+from tests.fuzzing.claims import Facts, check_annotations, keeps_to_names
 from tests.fuzzing.sizes import with_dim
-from tests.support import check_fact, open_session
+from tests.support import open_session
 
 _TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # By the bytes of a float, of a tensor's largest element.
 
@@ -88,7 +86,8 @@ def original_runs(case):
         except Exception as error:
             reason = str(error)
             continue
-        if not _is_undefined(case, stored | feed | tensors):
+        everything = stored | feed | tensors
+        if _is_as_assumed(case, feed, everything) and not _is_undefined(case, everything):
             found[trial] = tensors
     # graphopt calls it an error if a model can't run on inputs that have elements.
     if not found or (case.is_mutated and not found.keys() & FULL_TRIALS):
@@ -96,24 +95,40 @@ def original_runs(case):
     return found
 
 
-def _is_undefined(case, tensors):
-    """Whether nothing is promised for this run, for a reason that the generator can't foresee."""
-    graph = case.model.graph
-    literal = {node.output[0] for node in graph.node if node.op_type == "Constant"}
-    literal.update(tensor.name for tensor in graph.initializer)
-    for node in graph.node:
+def _is_as_assumed(case, feed, tensors):
+    assumed = case.options.get("assume", ())
+    floats = (array for array in tensors.values() if array.dtype.kind == "f")
+    return (
+        ("dim-names" not in assumed or keeps_to_names(case.model, feed))
+        and ("nonempty" not in assumed or all(array.size for array in feed.values()))
+        and ("finite" not in assumed or all(np.isfinite(array).all() for array in floats))
+    )
+
+
+def _misfits(case, tensors):
+    """For each part of a Concat that ONNX Runtime excuses, as it is empty: the room it takes."""
+    for node in case.model.graph.node:
         if node.op_type == "Concat":
-            # ONNX Runtime lets an empty part have any other dims, and leaves its place unwritten.
-            axis = node.attribute[0].i
-            if len({with_dim(tensors[name].shape, axis) for name in node.input}) > 1:
-                return True
-        elif node.op_type == "Reshape" and case.is_mutated:
-            x, target = (tensors[name] for name in node.input)
-            computed = [node.input[1] not in literal] * target.size
-            allowzero = any(attribute.i for attribute in node.attribute)
-            if is_outside_contract(x.shape, target.ravel().tolist(), computed, allowzero):
-                return True
-    return False
+            axis, whole = node.attribute[0].i, tensors[node.output[0]]
+            for part in (tensors[name].shape for name in node.input):
+                if with_dim(part, axis) != with_dim(whole.shape, axis):
+                    yield part[axis] if whole.size else 0
+
+
+def _is_undefined(case, tensors):
+    """Whether the runtime left part of a result unwritten."""
+    return any(_misfits(case, tensors))
+
+
+def _keeps_to_spec(case, tensors):
+    """Reports hold for such runs. The facts that rewrites use hold for all."""
+    for node in case.model.graph.node:
+        if node.op_type == "Reshape" and any(attribute.i for attribute in node.attribute):
+            if {0, -1} <= set(tensors[node.input[1]].flat):
+                return False
+        elif node.op_type in ("If", "Loop", "Scan") and not all(t.size for t in tensors.values()):
+            return False  # The same may happen inside, or a Loop may stack no trips.
+    return not list(_misfits(case, tensors))
 
 
 def judge_seed(seed):
@@ -154,7 +169,7 @@ def _judge(case, expected, thorough):
         for name in wanted.keys() & actual.keys():
             _compare(case, trial, name, wanted, actual[name])
         with _blaming("untrue annotation"):
-            _check_annotations(case.model, result, case.feeds[trial], actual)
+            check_annotations(case.model, result, case.feeds[trial], actual)
     with _blaming("crash"):
         again = {key: value for key, value in case.options.items() if key != "dims"}
         if more := _optimize(result, again)[1]:
@@ -164,48 +179,17 @@ def _judge(case, expected, thorough):
     return {name for change in changes for name in (change.pass_name, change.rule) if name}
 
 
-def _input_sizes(model, feed):
-    return {
-        dim.dim_param or f"{info.name}_dim{axis}": feed[info.name].shape[axis]
-        for info in model.graph.input
-        for axis, dim in enumerate(info.type.tensor_type.shape.dim)
-        if not dim.HasField("dim_value")
-    }
-
-
 def _check_inference(case, expected):
-    model = read_model(case.model)
-    # After no trips, ONNX Runtime departs from the specification in the shape of a Loop's stacked
-    # output. Reports follow the specification, and the facts that rewrites use hold for both.
-    has_loop = any(node.op_type == "Loop" for node in model.graph.walk())
-    inference = Inference(model, for_rewriting=has_loop)
-    facts = {value.name: inference.fact(value) for value in model.graph.values()}
+    stored = {t.name: numpy_helper.to_array(t) for t in case.model.graph.initializer}
+    reported, for_rewriting = Facts(case.model, False), Facts(case.model, True)
     for trial, tensors in expected.items():
-        sizes = _input_sizes(case.model, case.feeds[trial])
-        for name, actual in tensors.items():
-            fact = facts[name]
-            if fact.constant is not None and actual.dtype.kind == "f":
-                _compare(case, trial, name, tensors, fact.constant.numpy())
-            else:
-                check_fact(name, fact, actual, sizes)
-
-
-def _check_annotations(original, model, feed, tensors):
-    sizes = _input_sizes(model, feed)
-    for info in (*model.graph.value_info, *model.graph.output):
-        if info.name not in tensors or not info.type.tensor_type.HasField("shape"):
-            continue
-        if info in original.graph.output:
-            continue  # It's the generator's own claim, which a mutation may have made untrue.
-        shape = tensors[info.name].shape
-        for dim, size in zip(info.type.tensor_type.shape.dim, shape, strict=True):
-            stated = dim.dim_value if dim.HasField("dim_value") else size
-            if dim.dim_param:
-                try:
-                    stated = eval(dim.dim_param, {}, sizes)
-                except NameError:
-                    stated = sizes.setdefault(dim.dim_param, size)
-            assert stated == size, (info.name, str(dim), shape, sizes)
+        feed = case.feeds[trial]
+        is_plain = keeps_to_names(case.model, feed) and _keeps_to_spec(
+            case, stored | feed | tensors
+        )
+        for facts in [for_rewriting, *[reported] * is_plain]:
+            for name, constant in facts.check(feed, tensors):
+                _compare(case, trial, name, tensors, constant)
 
 
 def _compare(case, trial, name, tensors, actual):

@@ -1,13 +1,12 @@
 """Single nodes that move data, and the shape arithmetic that exporters write for them."""
 
 import math
-from collections import Counter
 
 import numpy as np
 from onnx import numpy_helper
 
 from tests.fuzzing.builder import I32, I64, INT64_MAX, Tensor
-from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, size_in, sizes_in, with_dim
+from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, sizes_in, with_dim
 
 
 def transpose(b, x, perm):
@@ -128,26 +127,8 @@ def reshape(b, x, dims):
     unknown = [axis for axis, entry in enumerate(entries) if not is_fixed(entry)]
     if dims and b.chance(0.6 if len(unknown) == 1 else 0.15):
         entries[b.choice(unknown or range(len(dims)))] = -1
-    for trial in b.scope.trials:
-        source, target = sizes_in(trial, x.shape), sizes_in(trial, entries)
-        computed = [not is_fixed(entry) for entry in entries]
-        # For a -1 beside a 0, ONNX Runtime divides the sizes that aren't 0. The dynamo exporter
-        # counts on that, and it gives the intended size where the empty dims are merely kept.
-        empty = [[d for d in shape if size_in(trial, d) == 0] for shape in (x.shape, entries)]
-        keeps_zeros = allowzero and Counter(empty[0]) == Counter(empty[1])
-        if is_outside_contract(source, target, computed, allowzero) and not keeps_zeros:
-            b.dropped.add(trial)
     target = entries if is_fixed(*entries) and b.chance(0.8) else vector(b, entries)
     return b.op("Reshape", x, target, shape=dims, allowzero=1 if allowzero else None)
-
-
-def is_outside_contract(source, target, computed, allowzero):
-    """Whether nothing is promised for a Reshape of these sizes."""
-    if allowzero:
-        return -1 in target and 0 in target  # The specification forbids it.
-    # The assumption that a computed size that is 0 for an empty tensor copies no dim.
-    triples = zip(computed, target, source, strict=False)
-    return 0 in source and any(flag and not size and copied for flag, size, copied in triples)
 
 
 def shape_of(b, x):
