@@ -9,6 +9,8 @@ import numpy as np
 
 from graphopt.findings import Code, Finding, GraphoptError, InternalError
 from graphopt.ir import Listener, Node, is_attached
+from graphopt.ops.core.signatures import schema_of
+from graphopt.ops.core.validity import is_runtime_extra
 from graphopt.pipeline.instruments import Instrument
 from graphopt.pipeline.registry import Pass
 from graphopt.pipeline.scheduling import Step
@@ -124,10 +126,16 @@ def _run_pass(entry: Pass, unit: Unit) -> None:
         journal.record(Change(entry.name, None, None), journal.nodes - nodes)
 
 
+def _is_foreign(node: Node) -> bool:
+    return schema_of(node) is None or is_runtime_extra(node, node.opset)
+
+
 def _check_additions(entry: Pass, added: Sequence[Node], unit: Unit) -> None:
     """A pass may edit the graph without the rewriter, and then nothing can be undone."""
     for node in added:
-        if node.source is None and is_attached(node):
+        # What a function's body brings along is the file's own, and may be a runtime's operator.
+        is_copy = node.origin is not None and node.origin.op_type == node.op_type
+        if node.source is None and is_attached(node) and not (is_copy and _is_foreign(node)):
             refusal = invalidity(node, unit.edit)
             if refusal is not None or node.domain not in unit.model.opsets:
                 reason = refusal.reason if refusal else f"nothing imports the domain {node.domain}"

@@ -110,6 +110,17 @@ def test_what_only_the_runtime_has_is_said_in_the_standard(body, opset):
     assert_valid_and_like(optimize(source), source)
 
 
+def calling(body):
+    function = f'<domain: "l", opset_import: ["" : 13]> f (a) => (b) {{ b = {body} }}'
+    return model(f"{ROWS} {{ y = l.f(x) }} {function}", '"" : 13, "l" : 1')
+
+
+def test_a_function_may_hold_operators_beyond_the_standard():
+    source = calling("LayerNormalization<axis=0>(a, a)")
+    assert_valid_and_like(optimize(source), source)
+    assert optimize(calling("SomePlugin(a)")).report.summary.operators == {"SomePlugin": 1}
+
+
 def test_a_model_for_the_runtime_keeps_its_operators():
     source = model(ROWS + "<float[4] w = {1,2,3,4}> { y = LayerNormalization(x, w) }", 13)
     report = optimize(source, target="onnxruntime").report

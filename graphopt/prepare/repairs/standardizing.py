@@ -15,6 +15,11 @@ _AXES = {"Squeeze": "axes", "Unsqueeze": "axes", "Slice": "axes", "Flatten": "ax
 
 def standardize(unit: Unit) -> None:
     """A model that is written for that runtime keeps its fused operators."""
+    bodies = (function.body.walk() for function in unit.model.functions)
+    if any(is_runtime_extra(node, node.opset) for body in bodies for node in body):
+        from graphopt.prepare.opset.upgrading import inline_calls
+
+        inline_calls(unit.model)
     nodes = list(unit.model.graph.walk())
     for node in nodes if unit.model.opset < _NEGATIVE_AXES else ():
         if node.key in _AXES:
