@@ -1,0 +1,1 @@
+"""Lower precision. It runs once, after the other passes, and only when the user names it."""

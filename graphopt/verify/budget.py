@@ -1,0 +1,90 @@
+"""Choosing each layer's precision, so that the outputs stay within an error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from graphopt.passes.precision.layers import Layer
+from graphopt.passes.precision.levels import Level
+from graphopt.passes.precision.lowering import Plan, switch_name
+from graphopt.verify.measuring import relative_error
+from graphopt.verify.runtime import Feed, Results
+
+_QUICK_ELEMENTS = 256  # Each layer is measured on one feed: the largest up to this, if any.
+
+
+class Budget:
+    """Raises the layers that do the most harm for their size, a level at a time.
+
+    `run` runs the model with switches. A layer's harm is the outputs' error when it alone is
+    lowered. Such errors add up roughly as squares do, which tells how many layers to raise before
+    the whole plan is measured again.
+    """
+
+    def __init__(
+        self,
+        layers: Mapping[str, Layer],
+        feeds: Sequence[Feed],
+        run: Callable[[Feed], Results],
+        progress: Callable[[str], object],
+    ) -> None:
+        self.layers = layers
+        self.plan = {name: layer.levels[0] for name, layer in layers.items()}
+        self.harms: dict[tuple[str, Level], float] = {}
+        self._feeds = sorted(feeds, key=_elements)
+        self._run = run
+        self._progress = progress
+        self._quick = max(0, sum(_elements(feed) <= _QUICK_ELEMENTS for feed in feeds) - 1)
+        self._expected = [run(feed | self._switches({})) for feed in self._feeds]
+
+    @property
+    def lowered(self) -> list[str]:
+        return [name for name, level in self.plan.items() if level is not Level.FLOAT]
+
+    def error(self) -> float:
+        """That of the present plan, in the worst output on the worst feed."""
+        feeds = range(len(self._feeds))
+        return max((e for feed in feeds for e in self._errors(self.plan, feed)), default=0.0)
+
+    def tighten(self, aim: float) -> float:
+        """Raise layers until the error, which is returned, is at most `aim`, or none is left."""
+        while (error := self.error()) > aim and self.lowered:
+            # The sum of squares is only a guide, so it is trusted for no more than a halving.
+            goal = self._total() * max(aim / error, 0.5)
+            self._raise_worst()
+            while self.lowered and ((total := self._total()) > goal or total == math.inf):
+                self._raise_worst()
+        return error
+
+    def _raise_worst(self) -> None:
+        name = max(self.lowered, key=lambda n: self._harm(n) / math.sqrt(self.layers[n].size))
+        levels = self.layers[name].levels
+        self.plan[name] = levels[levels.index(self.plan[name]) + 1]
+
+    def _total(self) -> float:
+        return math.hypot(*map(self._harm, self.lowered))
+
+    def _harm(self, name: str) -> float:
+        key = name, self.plan[name]
+        if key not in self.harms:
+            self._progress(f"measuring {name} in {key[1]}")
+            self.harms[key] = math.hypot(*self._errors(dict([key]), self._quick))
+        return self.harms[key]
+
+    def _errors(self, plan: Plan, feed: int) -> list[float]:
+        actual = self._run(self._feeds[feed] | self._switches(plan))
+        return [relative_error(wanted, actual.get(n)) for n, wanted in self._expected[feed].items()]
+
+    def _switches(self, plan: Plan) -> Feed:
+        return {
+            switch_name(name, level): np.array(plan.get(name) is level)
+            for name, layer in self.layers.items()
+            for level in layer.levels[:-1]
+        }
+
+
+def _elements(feed: Feed) -> int:
+    return sum(getattr(data, "size", 1) for data in feed.values())
