@@ -154,7 +154,8 @@ def verify_options(
     """Verification."""
     from graphopt.verify import VerifyOptions
 
-    for name in () if context.params.get("verify", True) else VerifyOptions._fields:
+    has_budget = context.params.get("precision") and max_error is not None
+    for name in () if has_budget or context.params.get("verify", True) else VerifyOptions._fields:
         if getattr(context.get_parameter_source(name), "name", None) == "COMMANDLINE":
             raise UsageError(f"--{name.replace('_', '-')} does nothing without --verify")
     return VerifyOptions(input_data, rtol, atol, seed, max_error)

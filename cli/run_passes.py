@@ -11,6 +11,7 @@ from .command import command, options
 from .groups import Jobs, gate_options, model_options, repeatable, replica_options, verify_options
 from .interface import interface_options
 from .output import Output, log
+from .precision import precision_options
 
 
 @command
@@ -93,6 +94,7 @@ def run_passes(
     verification: Any = options(verify_options),
     knowledge: dict[str, Any] = options(model_options),
     interface: dict[str, Any] = options(interface_options),
+    precision: dict[str, Any] = options(precision_options),
     gates: Gates = options(gate_options),
     replicas: Any = options(replica_options),
 ) -> Report:
@@ -104,11 +106,13 @@ def run_passes(
       graphopt run-passes model.onnx --dim batch=1 --dim sequence=128 --require-static
       graphopt run-passes model.onnx --shape image:N,3,224,224 --verify
       graphopt run-passes model.onnx --opset 23
+      graphopt run-passes model.onnx --precision int8 --max-error 0.02 --input-data x.npz
       graphopt run-passes export/ -o optimized/ --jobs 2
       graphopt run-passes rank0.onnx rank1.onnx -o optimized/ --equal x
     """
     from graphopt.commands.optimizing import debugging_instruments, optimize_files
 
+    has_budget = bool(precision["precision"]) and verification.max_error is not None
     return optimize_files(
         models,
         out,
@@ -125,7 +129,7 @@ def run_passes(
         outputs=parsing.names(outputs),
         repair=repair,
         freeze_initializers=freeze_initializers,
-        verify=verify and verification,
+        verify=(verify or has_budget) and verification,
         replicas=replicas,
         gates=gates,
         time_passes=time_passes,
@@ -133,4 +137,5 @@ def run_passes(
         progress=output.progress,
         **knowledge,
         **interface,
+        **precision,
     )

@@ -71,6 +71,10 @@ class Code(enum.StrEnum):
         "A rule proposed an invalid node or another shape, and was refused.",
     )
 
+    # Precision
+    PRECISION_UNCHANGED = "precision-unchanged", "With --precision: no layer was lowered."
+    ERROR_BUDGET_MISSED = "error-budget-missed", "No lower precision stays within --max-error."
+
     # Replicas
     NOT_EQUAL = "not-equal", "A variable that is expected to be equal on all replicas may differ."
     STATE_DRIFT = "state-drift", "State that starts out equal on all replicas doesn't stay so."

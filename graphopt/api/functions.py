@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from graphopt.api.extensions import extended
 from graphopt.api.result import Result
-from graphopt.findings import Exit, ModelError, UnfitError, VerificationError
+from graphopt.findings import Exit, ModelError, UnfitError, UsageError, VerificationError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Pins, annotate, infer_model
@@ -23,6 +23,7 @@ from graphopt.runtimes import Target
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from graphopt.api.precision import Precision
     from graphopt.api.what_if import WhatIf
     from graphopt.pipeline import Instrument
     from graphopt.replica import ReplicaOptions
@@ -90,6 +91,10 @@ def optimize(
     skip: Sequence[str] = (),
     assume: Sequence[str] = (),
     max_growth: int | str | None = None,
+    precision: str | None = None,
+    keep_float: Sequence[str] = (),
+    max_error: float | None = None,
+    input_data: Paths = (),
     verify: bool | VerifyOptions = False,
     replicas: ReplicaOptions | None = None,
     gates: Gates = _NO_GATES,
@@ -113,6 +118,9 @@ def optimize(
     sources = list(source) if isinstance(source, list | tuple) else [cast(Source, source)]
     ports = PortOptions(rename, dtype, several(nhwc), mean, scale)
     enable = (*several(enable), *ports.passes)
+    verifying = _verification(verify, max_error, input_data)
+    lowering = _precision(precision, several(keep_float), verifying)
+    skip = (*several(skip), *(lowering.skipped if lowering else ()))
     recipe = Recipe(
         interface=Interface(
             Pins(dims, shapes, values),
@@ -134,7 +142,7 @@ def optimize(
             None if passes is None else several(passes), several(skip), several(enable)
         )
         progress("reading")
-        job = Job(sources, recipe, steps, verify, time_passes, instruments, progress)
+        job = Job(sources, recipe, steps, verifying, lowering, time_passes, instruments, progress)
         report = job.examine()
         if any(finding.severity == "error" for finding in report.findings):
             building.describe(report, job.inference)
@@ -150,7 +158,9 @@ def optimize(
         if gates.max_size is not None and report.summary is not None:
             largest = max(encoded_size(*rank) for rank in ranks)
             report.summary = report.summary._replace(file_bytes=largest)
-        agrees = job.verify(report, ranks) if verify else True
+        agrees = lowering.verified if lowering else None
+        if agrees is None:
+            agrees = job.verify(report, ranks) if verifying else True
         if ops:
             _ = report.variables  # While the declared operators are known.
         gatekeeper.judge(report)
@@ -170,6 +180,32 @@ def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) ->
 
 def _assumed(given: Sequence[str]) -> Assumption:
     return Assumption.named(name for text in several(given) for name in text.split(","))
+
+
+def _verification(
+    verify: bool | VerifyOptions, max_error: float | None, input_data: Paths
+) -> VerifyOptions | None:
+    """Either keyword asks for a verification."""
+    from graphopt.verify import VerifyOptions
+
+    options = verify if isinstance(verify, VerifyOptions) else VerifyOptions()
+    if max_error is not None:
+        options = options._replace(max_error=max_error)
+    if input_data:
+        options = options._replace(input_data=input_data)
+    return options if verify or options != VerifyOptions() else None
+
+
+def _precision(
+    name: str | None, keep_float: Sequence[str], options: VerifyOptions | None
+) -> Precision | None:
+    if name is None:
+        if keep_float:
+            raise UsageError("--keep-float does nothing without --precision")
+        return None
+    from graphopt.api.precision import Precision
+
+    return Precision(name, keep_float, options.max_error if options else None)
 
 
 def _tidied(options: ReplicaOptions | None) -> ReplicaOptions | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import graphopt.passes  # noqa: F401
 from graphopt.findings import UsageError
@@ -25,6 +25,10 @@ from graphopt.rewrite.name_savings import kept_for_names
 from graphopt.runtimes import Target
 from graphopt.runtimes.kernels import newest_opset_for
 from graphopt.verify import VerifyOptions
+
+if TYPE_CHECKING:
+    from graphopt.api.precision import Precision
+    from graphopt.verify.runtime import Feed
 
 
 class Recipe(NamedTuple):
@@ -109,7 +113,8 @@ class Job:
         sources: Sequence[Source],
         recipe: Recipe,
         steps: Sequence[Step],
-        verify: bool | VerifyOptions,
+        verify: VerifyOptions | None,
+        precision: Precision | None,
         time_passes: bool,
         instruments: Sequence[Instrument],
         progress: Callable[[str], object],
@@ -120,7 +125,7 @@ class Job:
         if verify:
             from graphopt.verify.verdict import prepare_verification
 
-            self.verify_options = VerifyOptions() if verify is True else verify
+            self.verify_options = precision.with_tolerance(verify) if precision else verify
             prepare_verification(self.verify_options)
         self.sources = sources
         self.recipe = recipe
@@ -134,6 +139,10 @@ class Job:
             *([self.timer] if self.timer else []),
         ]
         models, self.edited = zip(*map(recipe.specialized, sources), strict=True)
+        self.precision = precision
+        if precision is not None:
+            versions = precision.prepare(models, recipe.versions, recipe.target)
+            self.recipe = recipe._replace(versions=versions)
         self.units = recipe.units(list(models), hooks, self.journal)
 
     @property
@@ -151,6 +160,8 @@ class Job:
         self.units = self.recipe.upgraded(self.units, self.hooks)
         first = self.units[0]
         self.recipe.run(self.units, self.steps, self.hooks)
+        if self.precision is not None:
+            self.precision.lower(self.units, report, self)
         self.progress("reporting")
         for unit in self.units:
             settle_names(unit.model)
@@ -181,21 +192,34 @@ class Job:
         for rank, (model, types) in enumerate(ranks):
             self.progress("verifying")
             history = History(self.journal.changes, self._replay) if rank == 0 else None
-            original, edited = self.recipe.read(self.sources[rank]), self.edited[rank]
-            self.recipe.interface.make_reference(original, edited)
             verdict = verify(
-                original,
+                self._original(rank),
                 model,
                 self.verify_options,
                 assumed=self.recipe.assumed,
                 annotations=types,
                 history=history,
-                adapter=adapter_for(edited),
+                adapter=adapter_for(self.edited[rank]),
             )
             building.add_verdict(report, verdict)
             if verdict.outcome == "failed":
                 return False
         return True
+
+    def feeds(self) -> list[Feed]:
+        """Typical ones, or the user's, as the result takes them."""
+        from graphopt.api.adapting import adapter_for
+        from graphopt.verify.adapters import Adapter
+        from graphopt.verify.sampling import sample_feeds
+
+        adapter = adapter_for(self.edited[0]) or Adapter()
+        samples = sample_feeds(self._original(0), self.verify_options)
+        return [adapter.feed(adapter.admitted([feed] * adapter.rows)) for feed in samples]
+
+    def _original(self, rank: int) -> Model:
+        original = self.recipe.read(self.sources[rank])
+        self.recipe.interface.make_reference(original, self.edited[rank])
+        return original
 
     def _replay(self, changes: int) -> Model:
         """The first rank as it was after that many changes."""

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
-from graphopt.findings import Code, Finding, UsageError
+from graphopt.findings import UsageError
 from graphopt.inference import Inference, annotate
 from graphopt.io import Annotations
 from graphopt.ir import Model, clone_graph, settle_names
 from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.levels import USUAL_ERROR, Level
-from graphopt.passes.precision.lowering import Lowering, Outcome, Plan
+from graphopt.passes.precision.lowering import Lowering, Plan
 from graphopt.pipeline import Unit
 from graphopt.prepare.opset.versions import Versions, ir_version_for
-from graphopt.report import model as data
 from graphopt.report.model import Report, Trade
+from graphopt.report.precision import nothing_lowered, out_of_reach, summary_of
 from graphopt.runtimes import Target
 from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
     from graphopt.verify.budget import Budget
-
-Verify: TypeAlias = Callable[[Report, Sequence[tuple[Model, Annotations]]], bool]
+    from graphopt.verify.runtime import Feed
 
 _MARGIN = 0.9  # Other inputs, and a runtime's own fusions, move the error a little.
 _ROUNDS = 6
@@ -36,19 +35,28 @@ _EFFECTS = {
 }
 
 
+class Judge(Protocol):
+    """What the search needs of the job, which knows the original."""
+
+    progress: Callable[[str], object]
+
+    def feeds(self) -> list[Feed]: ...
+    def verify(self, report: Report, ranks: Sequence[tuple[Model, Annotations]]) -> bool: ...
+
+
 class Precision:
-    def __init__(self, name: str, keep_float: Sequence[str], measuring: VerifyOptions) -> None:
+    # Integer products share their quantized input as it is, and each keeps its name and its level.
+    skipped = ("join-sibling-products",)
+
+    def __init__(self, name: str, keep_float: Sequence[str], max_error: float | None) -> None:
         self.asked = Level.named(name)
         self.kept = KeptByHand(keep_float)
-        self.measuring = measuring
-        self.max_error = measuring.max_error
+        self.max_error = max_error
         self.trades = [Trade(f"--precision {name}", _EFFECTS[self.asked])]
         self.verified: bool | None = None  # By the search, which ends with a verification.
 
-    @property
-    def verify_options(self) -> VerifyOptions:
+    def with_tolerance(self, options: VerifyOptions) -> VerifyOptions:
         """Float32's tolerances would fail every model."""
-        options = self.measuring
         is_stated = (options.max_error, options.rtol, options.atol) != (None, None, None)
         return options if is_stated else options._replace(max_error=USUAL_ERROR[self.asked])
 
@@ -73,11 +81,9 @@ class Precision:
             )
         return versions
 
-    def lower(
-        self, units: Sequence[Unit], report: Report, verify: Verify, progress: Callable[[str], object]
-    ) -> None:
+    def lower(self, units: Sequence[Unit], report: Report, judge: Judge) -> None:
         """After the passes."""
-        progress(f"lowering to {self.asked}")
+        judge.progress(f"lowering to {self.asked}")
         for unit in units:
             settle_names(unit.model)
             unit.invalidate()
@@ -86,41 +92,39 @@ class Precision:
         plan: Plan = _common_plan(ranks)
         harms: Mapping[tuple[str, Level], float] = {}
         if self.max_error is not None and set(plan.values()) - {Level.FLOAT}:
-            budget = self._search(units, report, verify, progress)
+            budget = self._search(units, self.max_error, report, judge)
             plan, harms = budget.plan, budget.harms
         outcomes, *_ = [rank.apply(plan) for rank in ranks]
         report.trades += self.trades
-        report.precision = self._summary(ranks[0], outcomes, harms)
-        if self.verified is None and set(report.precision.layers) <= {Level.FLOAT}:
-            report.findings.append(_nothing_lowered(self.asked, report.precision))
+        report.precision = summary = summary_of(self.asked, ranks[0].layers, outcomes, harms)
+        if self.verified is None and summary.layers.keys() <= {Level.FLOAT}:
+            report.findings.append(nothing_lowered(summary))
 
     def _search(
-        self, units: Sequence[Unit], report: Report, verify: Verify, progress: Callable[[str], object]
+        self, units: Sequence[Unit], max_error: float, report: Report, judge: Judge
     ) -> Budget:
         """Verification has the last word, as it tries more inputs, and on the model as written."""
-        from graphopt.verify.budget import Budget
-        from graphopt.verify.switching import switched_runs
+        from graphopt.verify.budget import Budget, runs_of
 
-        assert self.max_error is not None
         switched = self._copies(units)
         for rank in switched:
             rank.add_switches()
-        with switched_runs(units, [rank.unit for rank in switched], self.measuring) as (feeds, run):
-            budget = Budget(switched[0].layers, feeds, run, progress)
-            aim = self.max_error * _MARGIN
+        with runs_of([rank.unit for rank in switched]) as run:
+            budget = Budget(switched[0].layers, judge.feeds(), run, judge.progress)
+            aim = max_error * _MARGIN
             for _ in range(_ROUNDS):
                 reached, trial = budget.tighten(aim), Report(report.command)
                 if not budget.lowered:
                     break
-                self.verified = verify(trial, [_applied(c, budget.plan) for c in self._copies(units)])
-                error = measured_error(trial)
-                if self.verified or error is None or error <= self.max_error:
+                ranks = [_applied(twin, budget.plan) for twin in self._copies(units)]
+                self.verified, error = judge.verify(trial, ranks), _largest_error(trial)
+                if self.verified or error <= max_error:  # Or else it failed for another reason.
                     report.verification = trial.verification
                     report.findings += trial.findings
                     return budget
-                aim = reached * max(_MARGIN * self.max_error / error, 0.25)
+                aim = reached * max(_MARGIN * max_error / error, 0.25)
         self.verified = False
-        report.findings.append(_out_of_reach(self.asked, self.max_error, budget))
+        report.findings.append(out_of_reach(self.asked, max_error, is_exhausted=not budget.lowered))
         return budget
 
     def _copies(self, units: Sequence[Unit]) -> list[Lowering]:
@@ -133,32 +137,12 @@ class Precision:
             copies.append(Lowering(twin, self.asked, self.kept))
         return copies
 
-    def _summary(
-        self,
-        lowering: Lowering,
-        outcomes: Mapping[str, Outcome],
-        harms: Mapping[tuple[str, Level], float],
-    ) -> data.Precision:
-        kept = []
-        for name, (level, refusal) in outcomes.items():
-            layer = lowering.layers[name]
-            harm = harms.get((name, layer.levels[0]))
-            is_raised = level is not layer.levels[0]
-            reason = refusal or ("--max-error" if is_raised else layer.reason)
-            if reason is not None:
-                operator = layer.nodes[0].op_type
-                kept.append(data.KeptLayer(name, operator, level.value, reason, _finite(harm)))
-        counts = Counter(outcome.level for outcome in outcomes.values())
-        layers = {level.value: counts[level] for level in Level if counts[level]}
-        kept.sort(key=lambda layer: -(layer.error or 0))
-        return data.Precision(self.asked.value, layers, tuple(kept))
 
-
-def measured_error(report: Report) -> float | None:
-    """The largest relative error that verification found."""
+def _largest_error(report: Report) -> float:
+    """An output that differs without a figure has NaN, or another shape."""
     outputs = report.verification.outputs if report.verification else ()
-    errors = [output.relative_error for output in outputs if output.relative_error is not None]
-    return max(errors, default=None)
+    different = (output for output in outputs if output.outcome == "different")
+    return max((output.relative_error or math.inf for output in different), default=0.0)
 
 
 def _common_plan(ranks: Sequence[Lowering]) -> dict[str, Level]:
@@ -174,28 +158,3 @@ def _common_plan(ranks: Sequence[Lowering]) -> dict[str, Level]:
 def _applied(lowering: Lowering, plan: Plan) -> tuple[Model, Annotations]:
     lowering.apply(plan)
     return lowering.unit.model, annotate(lowering.unit.analysis(Inference), name_inputs=False)
-
-
-def _finite(error: float | None) -> float | None:
-    return error if error is not None and error < float("inf") else None
-
-
-def _nothing_lowered(asked: Level, summary: data.Precision) -> Finding:
-    reasons = tuple(dict.fromkeys(layer.reason for layer in summary.kept))
-    cause = "every layer is kept in float" if reasons else "no layer has float weights that gain"
-    message = f"--precision {asked} changed nothing: {cause}"
-    return Finding(Code.PRECISION_UNCHANGED, "warning", message, details=reasons[:5])
-
-
-def _out_of_reach(asked: Level, max_error: float, budget: Budget) -> Finding:
-    if budget.lowered:
-        cause = f"verification still failed after {_ROUNDS} rounds of raising layers"
-    else:
-        cause = "every layer would have to stay in float"
-    lower = "" if asked is Level.FLOAT16 else ", or try --precision float16"
-    return Finding(
-        Code.ERROR_BUDGET_MISSED,
-        "error",
-        f"--precision {asked} can't keep the outputs within {max_error:g}: {cause}",
-        hint=f"allow a larger --max-error{lower}",
-    )

@@ -129,6 +129,24 @@ class Trade(NamedTuple):
     effect: str
 
 
+class KeptLayer(NamedTuple):
+    """A layer above the precision that was asked for. `error` is what it alone would cause."""
+
+    node: str
+    operator: str
+    precision: str
+    reason: str
+    error: float | None
+
+
+class Precision(NamedTuple):
+    """How many layers got each precision. The outputs' errors are those of the verification."""
+
+    asked: str
+    layers: dict[str, int]
+    kept: tuple[KeptLayer, ...]
+
+
 class Optimization(NamedTuple):
     """What the passes did. The rest of the report describes the optimized model."""
 
@@ -237,6 +255,7 @@ class Report:
     sweep: list[SweepRow] | None = None
     optimization: Optimization | None = None
     trades: list[Trade] = field(default_factory=list)
+    precision: Precision | None = None
     replicas: ReplicaSummary | None = None
     verification: Verification | None = None
     explanation: Explanation | None = None

@@ -66,6 +66,7 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
     blocks = [*problems(report, everything), *_interface(report, everything)]
     blocks += _facts(report, everything)
     blocks += (*_optimization(report, everything or verbose), *trades(report, everything))
+    blocks += precision(report, everything)
     blocks += declined(report, everything) if everything or verbose else ()
     blocks += replicas(report) if everything or _is_about_replicas(report) else ()
     blocks += (*verification(report, everything), *sweep(report))
@@ -318,6 +319,24 @@ def trades(report: Report, everything: bool = True) -> Iterator[Block]:
         shown, rest = _cut(report.trades, _SHOWN_FINDINGS["error"], everything, "more change")
         yield from (Heading("Asked for"), Table(None, shown))
         yield from rest
+
+
+def precision(report: Report, everything: bool) -> Iterator[Block]:
+    if (result := report.precision) is None or not result.layers:
+        return
+    yield Heading("Precision")
+    yield Line("layers: " + ", ".join(f"{n:,} {level}" for level, n in result.layers.items()))
+    outputs = report.verification.outputs if report.verification else ()
+    if errors := [c.relative_error for c in outputs if c.relative_error is not None]:
+        yield Line(f"relative error: at most {max(errors):.2g}")
+    elif not report.exit_code:
+        yield Line("the error isn't measured: add --verify, or --max-error to limit it", "warning")
+    shown, rest = _cut(list(result.kept), _SHOWN_ROWS, everything, "more layer")
+    rows = [
+        (k.node, k.precision, k.reason, "" if k.error is None else f"{k.error:.2g}") for k in shown
+    ]
+    yield from [Table(("kept", "at", "because", "error alone"), rows, (3,))] if rows else []
+    yield from rest
 
 
 def declined(report: Report, everything: bool) -> Iterator[Block]:

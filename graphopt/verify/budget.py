@@ -3,17 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
+from graphopt.findings import VerificationError
+from graphopt.inference import Inference
 from graphopt.passes.precision.layers import Layer
 from graphopt.passes.precision.levels import Level
 from graphopt.passes.precision.lowering import Plan, switch_name
+from graphopt.pipeline import Unit
+from graphopt.verify.adapters import Adapter
 from graphopt.verify.measuring import relative_error
-from graphopt.verify.runtime import Feed, Results
+from graphopt.verify.runtime import Feed, Results, RunError
+from graphopt.verify.sampling import staged_reference
 
 _QUICK_ELEMENTS = 256  # Each layer is measured on one feed: the largest up to this, if any.
+
+
+@contextmanager
+def runs_of(units: Sequence[Unit]) -> Iterator[Callable[[Feed], Results]]:
+    """What runs a model, with the same random numbers each time."""
+    with staged_reference(units[0].analysis(Inference), Adapter(), 0) as reference:
+
+        def run(feed: Feed) -> Results:
+            try:
+                return reference.run([feed])[0]
+            except RunError as error:
+                raise VerificationError(f"the error can't be measured: {error}") from None
+
+        yield run
 
 
 class Budget:

@@ -112,7 +112,7 @@ class Halver:
         return result
 
     def _bypass(self, wide: Value) -> None:
-        """Drop a Cast that nothing needs, and let the float16 value go on under the old name."""
+        """Drop the Cast back to float32 if nothing needs it."""
         half = self._halves[wide]
         for user in wide.users:
             if user.key == "Cast" and user.attributes["to"] == DType.FLOAT16:
@@ -120,6 +120,4 @@ class Halver:
         if all(user.key in _INDIFFERENT and not user.pinned for user in wide.users):
             wide.replace_uses(half)
             self.edit.erase_unused([wide])
-            half.name = half.name or wide.name
-        else:
-            half.name = half.name or f"{wide.name}.float16"
+        half.name = half.name or f"{wide.name}.float16"

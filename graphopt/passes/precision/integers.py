@@ -68,7 +68,7 @@ class Quantizer:
             return [self._cast(rows, self.edit.dtype(use.node.output))]
         if not use.multiplies:
             inputs = list(use.node.inputs)
-            inputs[use.index] = self._restored(use, level)
+            inputs[use.slot] = self._restored(use, level)
             return self.edit.copy(use.node, inputs).outputs
         if level is Level.INT4:
             is_fused = "com.microsoft" in self.edit.target.domains
@@ -114,14 +114,18 @@ class Quantizer:
         shape, matrix = use.matrix.tensor.shape, use.matrix
         leading = next(n for n in range(len(shape), -1, -1) if math.prod(shape[n:]) == matrix.width)
         spread = (*shape[:leading], *[1] * (len(shape) - leading))
-        weight = self._scaled(self._int8_codes(use, level, 1), self._int8_scales(use, level, spread))
-        return self._cast(weight, self.edit.dtype(use.node.inputs[use.index]))
+        weight = self._scaled(
+            self._int8_codes(use, level, 1), self._int8_scales(use, level, spread)
+        )
+        return self._cast(weight, self.edit.dtype(use.node.inputs[use.slot]))
 
     def _int8_rows(self, use: Use, level: Level) -> Value:
         indices, axis = use.node.inputs[1], use.node.attributes.get("axis", 0) % 2
         codes = self._int8_codes(use, level, 1 - axis)
         scales = self._int8_scales(use, level, (1, -1) if axis else (-1, 1))
-        return self._scaled(*(self.edit.add("Gather", v, indices, axis=axis) for v in (codes, scales)))
+        return self._scaled(
+            *(self.edit.add("Gather", v, indices, axis=axis) for v in (codes, scales))
+        )
 
     def _scaled(self, codes: Value, scales: Value) -> Value:
         """Runtimes fold these two as they load. A DequantizeLinear they would run each time."""
@@ -188,7 +192,11 @@ class Quantizer:
             StreamedTensor(
                 dtype, (channels, weight.blocks), lambda: [weight.scales.T.astype(dtype.numpy)]
             ),
-            packed(StreamedTensor(DType.UINT8, (channels, 2 * pairs), zeros), DType.UINT8, (channels, pairs)),
+            packed(
+                StreamedTensor(DType.UINT8, (channels, 2 * pairs), zeros),
+                DType.UINT8,
+                (channels, pairs),
+            ),
         )
 
     def _dequantized_product(self, use: Use, x: Value) -> Value:
@@ -199,7 +207,9 @@ class Quantizer:
             use,
             packed(codes, DType.UINT4, codes.shape),
             StreamedTensor(dtype, blocks, lambda: [weight.scales.astype(dtype.numpy)]),
-            packed(StreamedTensor(DType.UINT8, blocks, lambda: [weight.zeros]), DType.UINT4, blocks),
+            packed(
+                StreamedTensor(DType.UINT8, blocks, lambda: [weight.zeros]), DType.UINT4, blocks
+            ),
         )
         restored = self.edit.add("DequantizeLinear", *parts, axis=0, block_size=BLOCK)
         return self.edit.add("MatMul", x, restored)

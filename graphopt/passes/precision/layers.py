@@ -28,7 +28,7 @@ class Use(NamedTuple):
     """An input of a node that is a weight, perhaps transposed or cast on its way."""
 
     node: Node
-    index: int
+    slot: int
     weight: Value
     matrix: Matrix
 
@@ -36,7 +36,7 @@ class Use(NamedTuple):
     def multiplies(self) -> bool:
         """Whether the node is its other input times this matrix."""
         is_matrix = len(self.matrix.tensor.shape) == 2
-        return self.node.key in ("MatMul", "Gemm") and self.index == 1 and is_matrix
+        return self.node.key in ("MatMul", "Gemm") and self.slot == 1 and is_matrix
 
 
 class Layer(NamedTuple):
@@ -165,7 +165,8 @@ def _integer_levels(
 
 def _is_read_only_by(value: Value, nodes: set[Node]) -> bool:
     return all(
-        user in nodes or (user.key in ("Transpose", "Cast") and _is_read_only_by(user.output, nodes))
+        user in nodes
+        or (user.key in ("Transpose", "Cast") and _is_read_only_by(user.output, nodes))
         for user in value.users
     )
 

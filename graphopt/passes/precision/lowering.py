@@ -57,7 +57,9 @@ class Lowering:
     def _quantize(self, pairs: Sequence[tuple[Layer, Level]]) -> list[Outcome]:
         quantizer = Quantizer(self.unit.edit)
         return [
-            Outcome(level, None) if level is Level.FLOAT else Outcome(*quantizer.lower(layer, level))
+            Outcome(level, None)
+            if level is Level.FLOAT
+            else Outcome(*quantizer.lower(layer, level))
             for layer, level in pairs
         ]
 
@@ -67,7 +69,9 @@ class Lowering:
         nodes = surroundings(halved, levels.keys() - halved, self.fragility, self.kept)
         refused = Halver(edit, nodes).lower()
         return [
-            Outcome(Level.FLOAT, refusal_at(node, edit)) if node in refused else Outcome(level, None)
+            Outcome(Level.FLOAT, refusal_at(node, edit))
+            if node in refused
+            else Outcome(level, None)
             for node, level in levels.items()
         ]
 
@@ -84,7 +88,9 @@ class Lowering:
                     if level is Level.FLOAT16:
                         Halver(edit, on).lower()
                     else:
-                        quantizer.lower(layer.moved_to(dict(zip(layer.nodes, on, strict=True))), level)
+                        quantizer.lower(
+                            layer.moved_to(dict(zip(layer.nodes, on, strict=True))), level
+                        )
                 layer = layer.moved_to(dict(zip(layer.nodes, off, strict=True)))
         settle_names(self.unit.model)
 
@@ -99,7 +105,9 @@ def _branch(node: Node, switch: Value) -> tuple[Node, Node]:
         twin = Node(node.op_type, node.inputs, outputs, node.attributes, opset=node.opset)
         twins.append(graph.insert(twin))
         graph.set_outputs((Port(""), value) for value in outputs if value is not ABSENT)
-    choice = Node("If", [switch], [Value(value.name) for value in results], branches, opset=node.opset)
+    choice = Node(
+        "If", [switch], [Value(value.name) for value in results], branches, opset=node.opset
+    )
     node.graph.insert(choice, node)
     for old, new in zip(results, choice.outputs, strict=True):
         old.replace_uses(new)
