@@ -94,7 +94,7 @@ class Pairing:
     def _compare_collectives(self, rank: int, ours: Graph, theirs: Graph) -> None:
         pairs = zip_longest(self._collectives(0, ours), self._collectives(rank, theirs))
         for number, (a, b) in enumerate(pairs, start=1):
-            if a is None or b is None or _demands(*a) != _demands(*b):
+            if a is None or b is None or demands(*a) != demands(*b):
                 node = (a or b)[0]
                 finding = Finding(
                     Code.COLLECTIVE_MISMATCH,
@@ -102,7 +102,7 @@ class Pairing:
                     f"ranks 0 and {rank} disagree on collective number {number}",
                     node=node.label,
                     operator=node.op_type,
-                    details=(f"rank 0: {_exchange(a)}", f"rank {rank}: {_exchange(b)}"),
+                    details=(f"rank 0: {describe_collective(a)}", f"rank {rank}: {describe_collective(b)}"),
                     hint="every rank must run the same collectives in the same order, or the job "
                     "hangs or mixes up tensors",
                 )
@@ -127,13 +127,13 @@ def collective_of(node: Node) -> Collective | None:
         return Collective("sharded", layout="unknown")
 
 
-def _demands(node: Node, exchange: Collective) -> Hashable:
+def demands(node: Node, exchange: Collective) -> Hashable:
     """What all ranks must agree on. Each may name another group, with a root of its own."""
     root = None if exchange.layout == "listed" else exchange.root
     return node.key, exchange.kind, exchange.reduction, exchange.axis, root
 
 
-def _exchange(found: tuple[Node, Collective] | None) -> str:
+def describe_collective(found: tuple[Node, Collective] | None) -> str:
     if found is None:
         return "none is left"
     node, exchange = found
