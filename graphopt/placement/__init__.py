@@ -1,6 +1,6 @@
 """Placements: how each tensor of a model's ranks relates to the unsharded original's."""
 
-from graphopt.placement.interface import Interface, InterfaceError, Sharding
+from graphopt.placement.interface import Interface, InterfaceError
 from graphopt.placement.proof import Proof
 
-__all__ = ["Interface", "InterfaceError", "Proof", "Sharding"]
+__all__ = ["Interface", "InterfaceError", "Proof"]

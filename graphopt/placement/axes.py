@@ -115,7 +115,9 @@ def _packed_matmul(op: Signature) -> Axes | None:
     if op.given(4, 5) or op.rank(1) != 3:
         return None
     batch, blocks = range(op.rank(0) - 1), op.shape(1)[1]
-    by_block = op.rank(2) == 2 and not op.given(3) and blocks * op.attr("block_size") == op.attr("K")
+    by_block = (
+        op.rank(2) == 2 and not op.given(3) and blocks * op.attr("block_size") == op.attr("K")
+    )
     k = "k" if by_block else None
     scales, zeros = (["n", k] if op.rank(index) == 2 else ["n"] for index in (2, 3))
     sizes: dict[Hashable, Dim] = {"n": op.attr("N"), "k": blocks}

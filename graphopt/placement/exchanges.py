@@ -128,7 +128,10 @@ class Group:
         shape[axis] *= len(views)
         type_ = TensorType(first.view.root.dtype, tuple(shape))
         whole = self.constants.computed(
-            (axis, *views), self.node.label, type_, lambda: np.concatenate([*map(read, views)], axis)
+            (axis, *views),
+            self.node.label,
+            type_,
+            lambda: np.concatenate([*map(read, views)], axis),
         )
         return Placement(whole, cut=first.cut)
 

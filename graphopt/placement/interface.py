@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from graphopt.findings import UsageError
 from graphopt.inference import Inference
 from graphopt.ir import Shape, Value, format_shape
+from graphopt.options.sharding import Sharding
 from graphopt.replica.pairing import collective_of
 from graphopt.symbolic import Dim, Symbol, exact_div, symbols_of
 
@@ -25,13 +26,6 @@ _SPLIT = re.compile(r"(.+?):(-?\d+)(?::(\d{1,4}(?:,\d{1,4})+))?")
 _JOIN = re.compile(r"(.+):(-?\d+|sum)")
 
 
-class Sharding(NamedTuple):
-    """What the user says: `NAME:AXIS` or `NAME:AXIS:0,0,1,1`; and `NAME:AXIS` or `NAME:sum`."""
-
-    split: Sequence[str] = ()
-    join: Sequence[str] = ()
-
-
 class InterfaceError(Exception):
     """The ranks' inputs or outputs don't fit the original's."""
 
@@ -40,6 +34,7 @@ class Input(NamedTuple):
     value: Value
     twins: list[Value | None]  # On each rank that takes it.
     portions: list[Portion]
+    shape: Shape  # As the original declares it.
 
 
 class Output(NamedTuple):
@@ -54,7 +49,7 @@ class Interface:
     def __init__(self, original: Inference, ranks: Sequence[Inference], said: Sharding) -> None:
         self.original, self.ranks = original, ranks
         self.sizes: dict[Symbol, int] = {}  # The original's dims that the ranks fix.
-        self.multiples: dict[Symbol, int] = {}  # Those that the ranks divide, and by what.
+        self.multiples: dict[Dim, int] = {}  # Those that the ranks divide, and by what.
         graph = original.model.graph
         fed = [value for value in graph.inputs if value.initializer is None]
         twins = [self._twins(fed, rank) for rank in range(len(ranks))]
@@ -71,7 +66,9 @@ class Interface:
         places = _paired([v.name for v in fed], [v.name for v in theirs])
         for place, value in enumerate(theirs):
             if place not in places.values():
-                raise InterfaceError(f"rank {rank} has an input that the original lacks: {value.name}")
+                raise InterfaceError(
+                    f"rank {rank} has an input that the original lacks: {value.name}"
+                )
         return {fed[ours]: theirs[place] for ours, place in places.items()}
 
     def _splits(self, fed: list[Value], texts: Sequence[str]) -> dict[object, list[int]]:
@@ -122,8 +119,10 @@ class Interface:
         if (portions := next(agreeing, None)) is None:
             theirs = ", ".join(dict.fromkeys(format_shape(tuple(each)) for each in shapes))
             whole = format_shape(tuple(shape))
-            raise InterfaceError(f"the ranks take {value.name} as {theirs}, which doesn't make up {whole}")
-        return Input(value, twins, portions)
+            raise InterfaceError(
+                f"the ranks take {value.name} as {theirs}, which doesn't make up {whole}"
+            )
+        return Input(value, twins, portions, fact.shape or ())
 
     def _unified(
         self, size: Dim, lengths: list[Dim], parts: list[int] | None
@@ -139,7 +138,9 @@ class Interface:
         if isinstance(size, Symbol) and not numbers:
             self.multiples[size] = math.lcm(self.multiples.get(size, 1), count)
             return size * count, [size] * len(lengths)
-        whole = self.sizes.setdefault(size, numbers[0] * count) if isinstance(size, Symbol) else size
+        whole = (
+            self.sizes.setdefault(size, numbers[0] * count) if isinstance(size, Symbol) else size
+        )
         return whole, [length if isinstance(length, int) else whole // count for length in lengths]
 
     def _outputs(self, joins: Sequence[str]) -> Iterator[Output]:
@@ -172,17 +173,19 @@ class Interface:
                 self._require_multiple(rank, symbols_of([shape[axis]]), parts)
 
     def _require_multiple(self, rank: Inference, dims: frozenset[Symbol], parts: int) -> None:
-        for value, twins, portions in self.inputs:
+        for _, twins, portions, shape in self.inputs:
             twin, portion = twins[self.ranks.index(rank)], portions[self.ranks.index(rank)]
             theirs = () if twin is None else rank.fact(twin).shape or ()
-            for axis, (size, own) in enumerate(zip(self.original.fact(value).shape or (), theirs, strict=False)):
+            for axis, (size, own) in enumerate(zip(shape, theirs, strict=False)):
                 if own in dims and isinstance(size, Symbol):
                     start, stop = portion.get(axis, (0, 1))
                     needed = parts * Fraction(stop - start).denominator
                     self.multiples[size] = math.lcm(self.multiples.get(size, 1), needed)
 
 
-def tilings(whole: Shape, shapes: Sequence[Shape], axis: int | None = None) -> Iterator[list[Portion]]:
+def tilings(
+    whole: Shape, shapes: Sequence[Shape], axis: int | None = None
+) -> Iterator[list[Portion]]:
     """Each way in which ranks with these shapes may hold the whole, the most usual first.
 
     Equal parts lie on a grid, over which the ranks are numbered in some order of its axes.
@@ -209,7 +212,11 @@ def tilings(whole: Shape, shapes: Sequence[Shape], axis: int | None = None) -> I
     for order in itertools.permutations(counts):
         places = itertools.product(*(range(counts[i]) for i in order))
         portions: list[Portion] = [
-            {i: (Fraction(at, grid[i]), Fraction(at + 1, grid[i])) for i, at in zip(order, place, strict=True) if i >= 0}
+            {
+                i: (Fraction(at, grid[i]), Fraction(at + 1, grid[i]))
+                for i, at in zip(order, place, strict=True)
+                if i >= 0
+            }
             for place in places
         ]
         yield portions if grid else portions * copies

@@ -88,7 +88,9 @@ class Match:
         """Finds each label's size. An axis that is broadcast loses its label."""
         results = self.original.results
         outputs = [_aligned(self.axes.outputs, index, view) for index, view in enumerate(results)]
-        tensors = [(o.labels, o.theirs) for o in self.operands] + [*zip(outputs, results, strict=True)]
+        tensors = [(o.labels, o.theirs) for o in self.operands] + [
+            *zip(outputs, results, strict=True)
+        ]
         for labels, view in tensors:
             for axis, (label, size) in enumerate(zip(labels, view.shape, strict=True)):
                 if label is None or size == 1:

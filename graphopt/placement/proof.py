@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from graphopt.findings import Code, Finding, Severity
-from graphopt.inference import Inference
 from graphopt.ir import Shape, TensorType, Value, format_shape
 from graphopt.ops import Fact
 from graphopt.placement import sums
@@ -62,10 +61,14 @@ class Proof:
         interface = self.interface
         original, text = interface.original, interface.original.symbols.text
         sizes: dict[Symbol, Dim] = dict(interface.sizes)
-        self.assumptions += (f"{text(dim)} is {size}, as on the ranks." for dim, size in sizes.items())
-        origins = {n: origin for n, origin in original.symbols.origins.items() if origin.kind == "input"}
+        self.assumptions += (
+            f"{text(dim)} is {size}, as on the ranks." for dim, size in sizes.items()
+        )
+        origins = {
+            n: origin for n, origin in original.symbols.origins.items() if origin.kind == "input"
+        }
         for dim, count in interface.multiples.items():
-            if count > 1 and dim not in sizes:
+            if count > 1 and isinstance(dim, Symbol) and dim not in sizes:
                 share = symbol(f"({dim} / {count})")
                 sizes[dim], origins[share.name] = share * count, origins[dim.name]
                 self.assumptions.append(f"{text(dim)} is a multiple of {count}.")
@@ -77,7 +80,7 @@ class Proof:
                     inference.assume(value, partial(_replaced, Fact.of(value.initializer)))
         if any(v.initializer for each in inferences for v in each.model.graph.inputs):
             self.assumptions.append("Inputs that have defaults keep them.")
-        for value, twins, portions in interface.inputs:
+        for value, twins, portions, _ in interface.inputs:
             fact = original.fact(value)
             shape = fact.shape and tuple(substitute(size, sizes) for size in fact.shape)
             whole = fact if shape is None else Fact(TensorType(fact.dtype, shape))
@@ -85,12 +88,16 @@ class Proof:
             for rank, twin, portion in zip(interface.ranks, twins, portions, strict=True):
                 own = shape and tuple(part.length for part in _box(shape, portion))
                 if twin is not None:
-                    part = Fact(TensorType(fact.dtype, own)) if isinstance(fact.type, TensorType) else fact
+                    part = (
+                        Fact(TensorType(fact.dtype, own))
+                        if isinstance(fact.type, TensorType)
+                        else fact
+                    )
                     rank.assume(twin, partial(_replaced, part))
 
     def _rank(self, number: int) -> Rank:
         inputs: dict[Value, Placement] = {}
-        for value, twins, portions in self.interface.inputs:
+        for value, twins, portions, _ in self.interface.inputs:
             whole, twin = self.original.placed(value).view, twins[number]
             box = _box(whole.shape, portions[number])
             if twin is not None and (view := whole.boxed(box)) is not None:
@@ -111,7 +118,9 @@ class Proof:
             self.stuck = error.finding
             return Fault(error.node, str(error))
         except UnknownDataError:
-            return Fault(None, "a constant is computed in a way that can't be followed", telling=False)
+            return Fault(
+                None, "a constant is computed in a way that can't be followed", telling=False
+            )
         faults += (fault for rank in self.ranks for fault in rank.faults)
         first = min(faults, key=Fault.order, default=None)
         return first and next((f for f in faults if f.node is first.node and f.telling), first)
@@ -162,7 +171,9 @@ def _misfit(name: str, value: Value, held: Sequence[Placement], whole: View) -> 
     details = []
     for number, (each, box) in enumerate(zip(held, boxes, strict=True)):
         pairs = enumerate(zip(box or (), whole.shape, strict=True))
-        parts = [f"{part} of axis {axis}" for axis, (part, size) in pairs if not part.is_whole(size)]
+        parts = [
+            f"{part} of axis {axis}" for axis, (part, size) in pairs if not part.is_whole(size)
+        ]
         source = f", since `{each.cut.name}` holds {each.cut.part}" if parts and each.cut else ""
         details.append(f"rank {number} has {' and '.join(parts) or 'all of it'}{source}")
     message = f"the ranks' parts, joined in their order, don't make up `{name}`"

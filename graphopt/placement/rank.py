@@ -51,7 +51,9 @@ class Rank(Tracer):
         for node in self.nodes(self.inference.model.graph):
             try:
                 if (failure := self.inference.failures.get(node)) is not None:
-                    raise self._fatal(self._earlier(node) or Fault(node, f"it can't run: {failure}"))
+                    raise self._fatal(
+                        self._earlier(node) or Fault(node, f"it can't run: {failure}")
+                    )
                 if effect_of(node) is Effect.PURE or node.key == _MARKER:
                     self._trace_or_look_up(node)
                 else:
@@ -65,7 +67,9 @@ class Rank(Tracer):
     def compute(self, operation: Operation) -> list[Placement]:
         orders = [operation]
         if is_a(operation.node, Commutative):
-            orders.append(operation._replace(operands=operation.operands[::-1], names=operation.names[::-1]))
+            orders.append(
+                operation._replace(operands=operation.operands[::-1], names=operation.names[::-1])
+            )
         candidates = sorted(self.original.candidates(operation), key=self._matched.__contains__)
         has_weights = any(each and is_data(each.view) for each in operation.operands)
         misses: list[tuple[tuple[int, bool], Fault]] = []
@@ -78,15 +82,21 @@ class Rank(Tracer):
                     except LostError as error:
                         misses.append(((match.progress, search), error.fault))
                     except UnknownDataError:
-                        message = "a weight that it reads is computed in a way that can't be followed"
-                        misses.append(((0, search), Fault(operation.source, message, telling=False)))
+                        message = (
+                            "a weight that it reads is computed in a way that can't be followed"
+                        )
+                        misses.append(
+                            ((0, search), Fault(operation.source, message, telling=False))
+                        )
                     else:
                         self._matched.add(candidate)
                         self.weights |= match.weights
                         return results
         if (own := self._own_step(operation)) is not None:
             return [own]
-        raise LostError(max(misses, key=lambda miss: miss[0])[1] if misses else _unmatched(operation))
+        raise LostError(
+            max(misses, key=lambda miss: miss[0])[1] if misses else _unmatched(operation)
+        )
 
     def _own_step(self, operation: Operation) -> Placement | None:
         """What only the ranks do: scale a sum, or put parts together."""

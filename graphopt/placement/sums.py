@@ -89,6 +89,17 @@ def unfinished(value: Placement, reader: Node | None) -> Fault:
     return Fault(term.reducer, message, (*source, need))
 
 
+def describe(value: Placement) -> str:
+    """Which summands a rank has. Empty for a finished value."""
+    words = []
+    for term in (term for term in value.terms if not is_finished(term)):
+        for box, count in term.counts:
+            summands = " x ".join(map(str, box))
+            what = f"summands {summands} of {term.node.label}" if box else term.node.label
+            words.append(what if count == ONCE else f"{what} {_times({count})}")
+    return ", ".join(words)
+
+
 def _partial(term: Term) -> str:
     kind = {"sum": "sums", "max": "maxima", "min": "minima"}[term.reduction]
     return f"the partial {kind} of {term.node.label}"

@@ -77,7 +77,9 @@ class View(NamedTuple):
         offsets = list(self.offsets)
         for along, gain in moved[1]:
             offsets[along] += gain
-        return View(self.root, tuple(offsets), (*self.axes[:axis], moved[0], *self.axes[axis + 1 :]))
+        return View(
+            self.root, tuple(offsets), (*self.axes[:axis], moved[0], *self.axes[axis + 1 :])
+        )
 
     def boxed(self, selections: Sequence[Selection]) -> View | None:
         view: View | None = self
@@ -90,7 +92,9 @@ class View(NamedTuple):
         """Equal, perhaps with the same uneven indices spelled in two ways."""
         if self[:2] != other[:2] or len(self.axes) != len(other.axes):
             return False
-        return all(a == b or _same_indices(a, b) for a, b in zip(self.axes, other.axes, strict=True))
+        return all(
+            a == b or _same_indices(a, b) for a, b in zip(self.axes, other.axes, strict=True)
+        )
 
     def guess_within(self, whole: View) -> list[Selection | None]:
         """What to select from each axis of `whole` to get this view. `boxed` must confirm it."""

@@ -42,7 +42,9 @@ def masked_lookup(rank: Tracer, node: Node, lookups: list[Computation]) -> Place
         rows = rank.of(gather.inputs[0])
         if isinstance(rows, Placement) and is_data(rows.view) and not rows.terms:
             for lookup in lookups:
-                if (found := _Lookup(rank, lookup).match(node, place, gather, rows.view)) is not None:
+                if (
+                    found := _Lookup(rank, lookup).match(node, place, gather, rows.view)
+                ) is not None:
                     return found
     return None
 
@@ -73,7 +75,10 @@ class _Lookup:
         if not len(held) or numbers.min() < -length or numbers.max() >= length:
             raise LostError(Fault(gather, f"some ids fall outside `{name}`, or all are masked"))
         part = Selection.of(held)
-        ours, theirs = rows.selected(0, Selection.of(numbers[held] % length)), table.selected(0, part)
+        ours, theirs = (
+            rows.selected(0, Selection.of(numbers[held] % length)),
+            table.selected(0, part),
+        )
         if ours is None or theirs is None or not same_data(ours, theirs):
             message = f"for the ids {part}, it reads rows of `{name}` that aren't the original's"
             raise LostError(Fault(gather, message))
@@ -110,7 +115,9 @@ class _Lookup:
         facts = [*map(fact, node.inputs)]
         if not is_a(node, Elementwise):
             inner = self._function(node.inputs[0], depth + 1)
-            views = inner and inner.ids and moved(node, inner.ids, facts, [*map(fact, node.outputs)])
+            views = (
+                inner and inner.ids and moved(node, inner.ids, facts, [*map(fact, node.outputs)])
+            )
             return inner._replace(ids=views[value.index]) if inner and views else None
         operands = [self._function(v, depth + 1) for v in node.inputs if v is not ABSENT]
         tables = [operand.table for operand in operands if operand is not None]

@@ -128,7 +128,9 @@ def _digests(view: View, axis: int) -> list[int]:
     digests: list[int] = []
     for (block,) in _blocks(view, along=axis):
         slices = np.moveaxis(block, axis, 0)
-        digests += (hash(tuple(s.flat) if s.dtype == object else s.tobytes()) for s in slices[:, None])
+        digests += (
+            hash(tuple(s.flat) if s.dtype == object else s.tobytes()) for s in slices[:, None]
+        )
     return digests
 
 

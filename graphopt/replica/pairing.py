@@ -102,7 +102,10 @@ class Pairing:
                     f"ranks 0 and {rank} disagree on collective number {number}",
                     node=node.label,
                     operator=node.op_type,
-                    details=(f"rank 0: {describe_collective(a)}", f"rank {rank}: {describe_collective(b)}"),
+                    details=(
+                        f"rank 0: {describe_collective(a)}",
+                        f"rank {rank}: {describe_collective(b)}",
+                    ),
                     hint="every rank must run the same collectives in the same order, or the job "
                     "hangs or mixes up tensors",
                 )

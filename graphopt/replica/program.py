@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from graphopt.findings import Finding, UsageError
+from graphopt.findings import Finding
 from graphopt.inference import Inference
 from graphopt.io import read_graph
 from graphopt.ir import Graph, Model, Node, Value, instantiate
 from graphopt.ops import Fact
-from graphopt.ops.core.communication import MAX_REPLICAS, Collective
+from graphopt.ops.core.communication import Collective
+from graphopt.replica.counting import count_replicas
 from graphopt.replica.pairing import MismatchError, Pairing, collective_of
 from graphopt.symbolic import symbol
 
@@ -76,7 +77,7 @@ class Program:
                     self.graphs += self.inner(node)
                 elif (exchange := collective_of(node)) is not None:
                     self.collectives[node] = exchange
-        self.count = self._count(stated_count)
+        self.count = count_replicas(self.model, len(ranks), self.collectives, stated_count)
 
     def inner(self, node: Node, rank: int = 0) -> Sequence[Graph]:
         """The node's subgraphs, or the body made for this call."""
@@ -133,36 +134,6 @@ class Program:
                 rank.assume(twin, None)
             for rank in self.ranks:
                 rank.settle()
-
-    def _count(self, stated: int | None) -> int | None:
-        """The number of replicas, if the user or the files say."""
-        files = len(self.ranks)
-        claims: dict[int, str] = {}
-        for node, exchange in self.collectives.items():
-            if exchange.world:
-                claims.setdefault(exchange.world, node.title)
-        with suppress(KeyError, ValueError):
-            if 0 < (factor := int(self.metadata["__replicationFactor"])) <= MAX_REPLICAS:
-                claims[factor] = "the metadata's __replicationFactor"
-        claimed = max(claims, default=None)  # A smaller one is for a part of the replicas.
-        if stated is not None and not 0 < stated <= MAX_REPLICAS:
-            raise UsageError(f"--replicas must be 1 to {MAX_REPLICAS}, not {stated}")
-        if stated is not None and files > 1 and stated != files:
-            raise UsageError(f"--replicas {stated} contradicts the {files} rank files given")
-        count = files if files > 1 else stated
-        if count is None:
-            listed = (rank + 1 for exchange in self.collectives.values() for rank in exchange.ranks)
-            return claimed or max((number for number in listed if number > 1), default=None)
-        given = f"{files} rank files were given" if files > 1 else f"--replicas is {count}"
-        if claimed not in (None, count):
-            raise UsageError(f"{given}, but {claims[claimed or 0]} is for {claimed} replicas")
-        for node, exchange in self.collectives.items():
-            grouped = exchange.layout in ("strided", "spread") and exchange.world is None
-            if max(exchange.ranks, default=0) >= count or (
-                grouped and exchange.group_of(0, count) is None
-            ):
-                raise UsageError(f"{given}, which doesn't fit the groups of {node.label}")
-        return count
 
 
 def _graphs_of(training: Sequence[Training]) -> list[Graph]:

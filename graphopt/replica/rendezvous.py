@@ -89,7 +89,9 @@ def _check_agreement(calls: list[Call]) -> None:
     first = calls[0]
     for rank, call in zip(first.group[1:], calls[1:], strict=True):
         kinds = {first.exchange.kind, call.exchange.kind}
-        alike = demands(*first[:2]) == demands(*call[:2]) and first.exchange.root == call.exchange.root
+        alike = (
+            demands(*first[:2]) == demands(*call[:2]) and first.exchange.root == call.exchange.root
+        )
         fits = kinds == {"send", "recv"} if kinds & {"send", "recv"} else alike
         if not fits or first.tag != call.tag:
             message = f"ranks {first.group[0]} and {rank} meet at collectives that don't match"

@@ -140,7 +140,7 @@ def all_gather_or_all_to_all(node: Node) -> Collective:
         "all_gather" if node.op_type == "AllGather" else "all_to_all",
         size=size,
         world=size if size > 1 else None,  # Every rank takes part, whatever this says.
-        axis=attribute(node, "axis", 1),
+        axis=attribute(node, "axis", 1) if node.op_type == "AllGather" else None,
         operands="first",
     )
 

@@ -16,7 +16,7 @@ _PLAIN = (
     *("MatMul", "Slice", "Reshape", "Expand", "Unsqueeze", "Squeeze"),
     *("ReduceSum", "ReduceMax", "ReduceMean"),
 )
-_PLAIN_OPSET = 18  # In which all of them take their axes as an input.
+PLAIN_OPSET = 18  # In which all of them take their axes as an input.
 
 
 @collective("com.microsoft::ShardedMoE", shapes=unchanged)
@@ -40,7 +40,7 @@ def _local_shape(op: Site, x: Shape) -> Result:
                 )
             shape = tuple(dim * part for dim, part in zip(fact.shape, parts, strict=True))
             wholes[index] = Fact(TensorType(fact.dtype, shape))
-    plain = Node(name, node.inputs, (), node.attributes, opset=_PLAIN_OPSET)
+    plain = Node(name, node.inputs, (), node.attributes, opset=PLAIN_OPSET)
     plain.outputs = node.outputs  # Which keep their producer.
     site, rule = Site(plain, wholes, op.symbols), OPERATORS[name].shape_rule
     assert rule is not None
@@ -58,7 +58,7 @@ def distributed(node: Node) -> Collective:
         return "S" not in _entry(node, side, "shard_specs", index)
 
     whole = tuple(index for index in range(len(node.inputs)) if is_whole("input", index))
-    ranks = _mesh(node, "output", 0)
+    ranks = mesh_of(node, "output", 0)
     return Collective(
         "sharded",
         layout="listed",
@@ -70,10 +70,16 @@ def distributed(node: Node) -> Collective:
 def _parts(node: Node, side: str, index: int) -> list[int]:
     """Into how many parts each axis is split. A spec such as 'RS[0]' has a letter an axis."""
     letters = re.findall("[RS]", _entry(node, side, "shard_specs", index))
-    return [len(_mesh(node, side, index)) if letter == "S" else 1 for letter in letters]
+    return [len(mesh_of(node, side, index)) if letter == "S" else 1 for letter in letters]
 
 
-def _mesh(node: Node, side: str, index: int) -> tuple[int, ...]:
+def cut_axis(node: Node, side: str, index: int) -> int | None:
+    """The axis that is split, of which the kernels allow one."""
+    letters = re.findall("[RS]", _entry(node, side, "shard_specs", index))
+    return letters.index("S") if "S" in letters else None
+
+
+def mesh_of(node: Node, side: str, index: int) -> tuple[int, ...]:
     text = _entry(node, side, "device_mesh_elements", index)
     if not (ranks := re.findall("[0-9]{1,4}", text)):
         raise invalid(f"{side}_device_mesh_elements lists no device for {side} {index}")
