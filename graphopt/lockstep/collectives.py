@@ -105,8 +105,14 @@ def _adasum(parts: Array, axis: int = 0) -> Array:
 
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
-    **{"sum": np.sum, "mean": np.mean, "prod": np.prod, "min": np.min, "max": np.max},
-    **{"and": np.all, "or": np.any, "adasum": _adasum},
+    "sum": np.sum,
+    "mean": np.mean,
+    "prod": np.prod,
+    "min": np.min,
+    "max": np.max,
+    "and": np.all,
+    "or": np.any,
+    "adasum": _adasum,
     "square_sum": lambda parts, axis: np.sum(parts * parts, axis),
 }
 

@@ -71,8 +71,8 @@ def stand_in(model: Model) -> Model:
     graph = model.graph
     inputs = [value.info for value in graph.inputs if value.initializer is None and value.info]
     outputs = [ValueInfoProto(name=f"ranks:{port.name}") for port in graph.ports]
-    names = ([info.name for info in infos] for infos in (inputs, outputs))
-    node = helper.make_node("Ranks", *names, domain="graphopt")
+    reads, makes = ([info.name for info in infos] for infos in (inputs, outputs))
+    node = helper.make_node("Ranks", reads, makes, domain="graphopt")
     opsets = [helper.make_opsetid("", model.opset or 1), helper.make_opsetid("graphopt", 1)]
     proto = helper.make_graph([node], "ranks", inputs, outputs)
     return read_model(helper.make_model(proto, opset_imports=opsets, ir_version=model.ir_version))

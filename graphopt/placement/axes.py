@@ -82,14 +82,13 @@ def _all_but(rank: int, *axes: int) -> list[int | None]:
 @_rule("Dropout", "com.microsoft::FastGelu", "com.microsoft::BiasGelu")
 def _elementwise(op: Signature) -> Axes:
     labels = range(len(op.results[0]))
-    real = all(dtype in FLOATS for dtype in op.dtypes)
-    terms: dict[str, Sequence[Sequence[int]]] = {
-        **dict.fromkeys(("Add", "Sub", "Sum"), [[index] for index in range(len(op.shapes))]),
-        "Mul": [[0, 1]],
-        "Neg": [[0]],
-        **dict.fromkeys(("Div", "Cast") if real else (), [[0]]),
-    }
-    return Axes([labels] * len(op.shapes), [labels] * len(op.results), terms.get(op.node.key, ()))
+    key, real = op.node.key, all(dtype in FLOATS for dtype in op.dtypes)
+    terms: list[list[int]] = []
+    if key in ("Add", "Sub", "Sum", "Neg"):
+        terms = [[index] for index in range(len(op.shapes))]
+    elif key == "Mul" or (key in ("Div", "Cast") and real):
+        terms = [[0, 1] if key == "Mul" else [0]]
+    return Axes([labels] * len(op.shapes), [labels] * len(op.results), terms)
 
 
 @_rule("MatMul")
@@ -199,7 +198,9 @@ def _skip_normalization(op: Signature) -> Axes:
 
 _ACROSS_RANKS = {
     **dict.fromkeys(("ReduceSum", "ReduceSumSquare", "ReduceL1"), "sum"),
-    **{"ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min"},
+    "ReduceMean": "mean",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
 }
 
 

@@ -149,11 +149,11 @@ class Match:
         part = theirs.boxed(self._box(theirs, labels))
         if part is not None and not operand.is_weight and part.same_as(ours.view):
             return
-        if part is not None and operand.is_weight:
-            if weights.same_data(ours.view, part) or self._takes_share(operand, part):
-                name = name if ours.cut is None else ours.cut.name
-                self.weights[name] = self.original.names[place], theirs, part
-                return
+        stored = part if operand.is_weight else None
+        if stored and (weights.same_data(ours.view, stored) or self._takes_share(operand, stored)):
+            name = name if ours.cut is None else ours.cut.name
+            self.weights[name] = self.original.names[place], theirs, stored
+            return
         mismatch = self._mismatch(operand)
         fault = mismatch.misplaced(self._box(theirs, labels), labels, self.cuts, self.search)
         self.progress += mismatch.is_part

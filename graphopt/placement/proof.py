@@ -51,8 +51,8 @@ class Proof:
             Code.PLACEMENT_LOST if telling else Code.NOT_PROVED,
             severity,
             message if telling else f"not proved: {message}",
-            node=node and node.label,
-            operator=node and node.op_type,
+            node=None if node is None else node.label,
+            operator=None if node is None else node.op_type,
             details=details,
             hint=hint,
         )

@@ -100,7 +100,7 @@ class Selection(NamedTuple):
             return None
         found = np.array([self.start])
         for step in self.steps:
-            assert isinstance(step.length, int)
+            assert isinstance(step.length, int) and isinstance(step.stride, int)
             digits = np.arange(step.length) if step.picks is None else np.array(step.picks)
             found = np.add.outer(found, digits * step.stride).reshape(-1)
         return found
@@ -118,7 +118,8 @@ class Selection(NamedTuple):
         if indices is None or not isinstance(unit, int) or not unit or not len(indices):
             return None
         coarse = Selection.of(indices[::unit] // unit)
-        return coarse if np.array_equal(coarse.refined(unit).indices(), indices) else None
+        again = coarse.refined(unit).indices()
+        return coarse if again is not None and np.array_equal(again, indices) else None
 
     def __str__(self) -> str:
         if (indices := self.indices()) is not None and len(indices):

@@ -205,7 +205,7 @@ def _digit_by_digit(steps: Axis, selection: Selection) -> _Moved | None:
             return None
         step = steps[place]
         room = exact_div(step.length, rate) if place else None
-        if room not in (None, 1, own.length) and (halves := own.split(room or 1)) is not None:
+        if room is not None and room not in (1, own.length) and (halves := own.split(room)):
             pending += halves
             continue
         low, high = own.extent
