@@ -6,7 +6,7 @@ import typer
 from graphopt.report.model import Report
 
 from .command import command, options
-from .groups import model_options, replica_options
+from .groups import model_options, replica_options, sharding_options
 from .output import Output
 
 
@@ -21,6 +21,11 @@ def explain(
         list[Path] | None,
         typer.Option(metavar="FILE", help="A further rank of the same sharded model. Repeatable."),
     ] = None,
+    original: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The unsharded model, to show the variable's placement."),
+    ] = None,
+    sharding: Any = options(sharding_options),
     knowledge: dict[str, Any] = options(model_options),
     replicas: Any = options(replica_options),
 ) -> Report:
@@ -33,7 +38,10 @@ def explain(
       graphopt explain model.onnx logits
       graphopt explain model.onnx audio --value frames=200
       graphopt explain rank0.onnx y --rank rank1.onnx --equal x
+      graphopt explain rank0.onnx y --rank rank1.onnx --original model.onnx
     """
     from graphopt.commands.inspecting import explain_variable
 
-    return explain_variable([model, *(rank or ())], variable, replicas, **knowledge)
+    return explain_variable(
+        [model, *(rank or ())], variable, replicas, original, sharding, **knowledge
+    )

@@ -8,6 +8,7 @@ import typer
 
 from graphopt.findings import UsageError
 from graphopt.gates import FailOn, Gates
+from graphopt.options.sharding import Sharding
 
 from . import parsing
 
@@ -129,6 +130,20 @@ def replica_options(
         expect_equal=tuple(parsing.names(expect_equal)),
         state=tuple(parsing.assignments("--state", parsing.names(state), parsing.state).items()),
     )
+
+
+def sharding_options(
+    split: Annotated[
+        list[str] | None,
+        repeatable("NAME:AXIS", "The ranks take this input in parts: x:0, or x:0:0,1,0,1."),
+    ] = None,
+    join: Annotated[
+        list[str] | None,
+        repeatable("NAME:AXIS", "The ranks give this output in parts: y:1, or y:sum."),
+    ] = None,
+) -> Sharding:
+    """Ranks against their original."""
+    return Sharding(split=tuple(split or ()), join=tuple(join or ()))
 
 
 def verify_options(

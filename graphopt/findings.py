@@ -88,6 +88,8 @@ class Code(enum.StrEnum):
     SHARDS_UNKNOWN = "shards-unknown", "One file can't show which weights are shards."
     ASSUMED_TO_DIFFER = "assumed-to-differ", "An unknown operator's results count as differing."
     AMBIGUOUS_COLLECTIVE = "ambiguous-collective", "A collective leaves open what it does."
+    PLACEMENT_LOST = "placement-lost", "A rank's node doesn't compute its part of the original."
+    NOT_PROVED = "not-proved", "No rule shows that the ranks compute what the original does."
 
     # Verification
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."

@@ -84,6 +84,7 @@ def without(model: onnx.ModelProto, collective: str) -> onnx.ModelProto:
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
+    onnx.save(without(without(block(0, 1), "o_reduce"), "down_reduce"), FOLDER / "block.onnx")
     for rank in range(RANKS):
         onnx.save(block(rank), FOLDER / f"block_rank{rank}.onnx")
         onnx.save(without(block(rank), "o_reduce"), FOLDER / f"unreduced_rank{rank}.onnx")

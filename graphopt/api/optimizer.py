@@ -18,6 +18,7 @@ from graphopt.prepare.opset.versions import Versions, drop_unused_imports
 from graphopt.prepare.repairs.standardizing import standardize
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, protect_shards
+from graphopt.replica.counting import collectives_in
 from graphopt.report import building, declined
 from graphopt.report.model import Report, Trade
 from graphopt.rewrite import Assumption, Journal
@@ -144,6 +145,7 @@ class Job:
             versions = precision.prepare(models, recipe.versions, recipe.target)
             self.recipe = recipe._replace(versions=versions)
         self.units = recipe.units(list(models), hooks, self.journal)
+        self.has_collectives = bool(verify) and any(collectives_in(u.model) for u in self.units)
 
     @property
     def inference(self) -> Inference:
@@ -189,6 +191,8 @@ class Job:
         from graphopt.api.adapting import adapter_for
         from graphopt.verify.verdict import History, verify
 
+        if self.has_collectives:
+            return self._verify_in_lockstep(report, ranks)
         for rank, (model, types) in enumerate(ranks):
             self.progress("verifying")
             history = History(self.journal.changes, self._replay) if rank == 0 else None
@@ -205,6 +209,23 @@ class Job:
             if verdict.outcome == "failed":
                 return False
         return True
+
+    def _verify_in_lockstep(
+        self, report: Report, ranks: Sequence[tuple[Model, Annotations]]
+    ) -> bool:
+        from graphopt.api.adapting import adapter_for
+        from graphopt.lockstep.against_ranks import RankFile, verify_against_ranks
+        from graphopt.verify.adapters import Adapter
+
+        self.progress("verifying")
+        files = [
+            RankFile(self._original(rank), *after, adapter_for(self.edited[rank]) or Adapter())
+            for rank, after in enumerate(ranks)
+        ]
+        options = self.recipe.replicas or ReplicaOptions()
+        verdict = verify_against_ranks(files, options, self.verify_options, self.recipe.assumed)
+        building.add_verdict(report, verdict)
+        return verdict.outcome != "failed"
 
     def feeds(self) -> list[Feed]:
         """Typical ones, or the user's, as the result takes them."""

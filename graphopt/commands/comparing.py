@@ -11,7 +11,9 @@ from graphopt.findings import Exit
 from graphopt.inference import Inference, Pins, apply_pins, infer_model
 from graphopt.io import read_model, require_weights
 from graphopt.options.assumptions import Assumption
+from graphopt.options.sharding import Sharding
 from graphopt.prepare.repairs.tidying import read_tidied
+from graphopt.replica.counting import collectives_in
 from graphopt.report import building
 from graphopt.report.model import Difference, Report, Size, Trade
 
@@ -32,7 +34,8 @@ def diff_files(first: Path, second: Path, ops: Any, trust_declared: bool, **pins
 
 def verify_files(
     original: Path,
-    candidate: Path,
+    candidates: Sequence[Path],
+    sharding: Sharding,
     options: VerifyOptions,
     assume: Sequence[str],
     ops: Any,
@@ -42,14 +45,20 @@ def verify_files(
     from graphopt.verify.verdict import prepare_verification, verify
 
     assumed = Assumption.named(assume)
-    prepare_verification(options)
+    if not sharding.static:
+        prepare_verification(options)
+    report = Report("verify", str(original), [*map(str, candidates)])
+    report.trades += [Trade(f"--assume {each.label}", each.meaning) for each in assumed]
     with extended(ops):
-        models = [read_model(original), read_model(candidate)]
+        models = [read_model(path) for path in (original, *candidates)]
         for model in models:
             require_weights(model)
+        if len(candidates) > 1 or sharding != Sharding() or collectives_in(models[1]):
+            from graphopt.commands.sharding import verify_ranks
+
+            verify_ranks(report, models, sharding, options, Pins(**pins), assumed)
+            return report
         verdict = verify(models[0], models[1], options, pins=Pins(**pins), assumed=assumed)
-    report = Report("verify", str(original), [str(candidate)])
-    report.trades += [Trade(f"--assume {each.label}", each.meaning) for each in assumed]
     building.add_verdict(report, verdict)
     report.exit_code = int(Exit.VERIFICATION if verdict.outcome == "failed" else Exit.OK)
     return report

@@ -14,6 +14,7 @@ from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Inference, Pins, find_variable, infer_model
 from graphopt.io import stored_size
+from graphopt.options.sharding import Sharding
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, Replicas, analyze_replicas
 from graphopt.report import building
@@ -29,10 +30,17 @@ def inferred(
 
 
 def explain_variable(
-    paths: Sequence[Path], name: str, options: ReplicaOptions, **knowledge: Any
+    paths: Sequence[Path],
+    name: str,
+    options: ReplicaOptions,
+    original: Path | None,
+    sharding: Sharding,
+    **knowledge: Any,
 ) -> Report:
     from graphopt.inference.explain.trees import explain
 
+    if original is None and sharding != Sharding():
+        raise UsageError("--split and --join do nothing without --original")
     with inferred(paths, **knowledge) as ranks:
         report = building.examination("explain", ranks[0])
         name = _subject(ranks[0], name)
@@ -43,6 +51,11 @@ def explain_variable(
         if replicas.detailed and (lines := _replica_lines(ranks[0], replicas, name)):
             causes = [Explanation(line, []) for line in lines]
             explanation.children.append(Explanation("across replicas", causes))
+        if original is not None:
+            from graphopt.commands.sharding import explain_placement
+
+            sharding = sharding._replace(replicas=options.replicas)
+            explanation.children.append(explain_placement(report, original, paths, sharding, name))
         report.explanation = explanation
         Gatekeeper(Gates()).judge(report)
         return report.detached()

@@ -17,9 +17,11 @@ from graphopt.placement import Interface, InterfaceError, Proof
 from graphopt.placement.describing import describe_all
 from graphopt.placement.interface import MAX_RANKS
 from graphopt.prepare.repairs.tidying import read_tidied
+from graphopt.replica import ReplicaOptions
 from graphopt.replica.counting import collectives_in, count_replicas
 from graphopt.report import building
 from graphopt.report.model import Explanation, PlacedVariable, Placements, Report
+from graphopt.report.placements import explained
 
 if TYPE_CHECKING:
     from graphopt.verify import VerifyOptions
@@ -79,11 +81,7 @@ def explain_placement(
             report.placements = _placements(Proof(interface))
     except InterfaceError as error:
         raise VerificationError(str(error)) from None
-    found = next((each for each in report.placements.variables if each.name == name), None)
-    if found is None:
-        return Explanation("placement: none, as it is a size or a constant of the ranks' own", [])
-    lines = found.parts if found.kind == "unknown" else found.by_rank()
-    return Explanation(f"placement: {found.summary()}", [Explanation(line, []) for line in lines])
+    return explained(report.placements, name)
 
 
 def _each_rank(files: Sequence[Model], stated: int | None) -> list[Model]:
@@ -120,11 +118,12 @@ def _verify_rank_against_rank(
     assumed: Assumption,
 ) -> None:
     """Two versions of a file that stands for all ranks."""
-    from graphopt.lockstep.against_ranks import verify_against_ranks
+    from graphopt.lockstep.against_ranks import RankFile, verify_against_ranks
+    from graphopt.verify.adapters import Adapter
 
     if len(models) > 2 or sharding.static or sharding.split or sharding.join:
         raise UsageError("the first model must be the unsharded one, but it has collectives")
-    after = [(models[1], None)] * count
-    verdict = verify_against_ranks([models[0]] * count, after, (), options, assumed)
+    files = [RankFile(models[0], models[1], None, Adapter())]
+    verdict = verify_against_ranks(files, ReplicaOptions(count), options, assumed)
     building.add_verdict(report, verdict)
     report.exit_code = int(Exit.VERIFICATION if verdict.outcome == "failed" else Exit.OK)

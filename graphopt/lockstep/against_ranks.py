@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphopt.inference import Inference
+from graphopt.io import Annotations
 from graphopt.ir import Model, Value
 from graphopt.lockstep.running import Lockstep, Ranks, stand_in
 from graphopt.options.assumptions import Assumption
+from graphopt.replica import ReplicaOptions
+from graphopt.replica.counting import collectives_in, count_replicas
+from graphopt.replica.options import Declarations, is_broadcast
 from graphopt.verify import VerifyOptions
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.reference import Reference
@@ -23,23 +27,32 @@ from graphopt.verify.tally import Verdict
 from graphopt.verify.tracing import Place
 from graphopt.verify.verdict import verify
 
+_USUAL_COUNT = 2  # Of ranks, where nothing says how many there are.
+
+
+class RankFile(NamedTuple):
+    before: Model
+    after: Model
+    annotations: Annotations | None
+    adapter: Adapter  # Between the two interfaces.
+
 
 def verify_against_ranks(
-    before: Sequence[Model],
-    after: Ranks,
-    equal: Collection[str],
-    options: VerifyOptions,
-    assumed: Assumption,
+    files: Sequence[RankFile], said: ReplicaOptions, options: VerifyOptions, assumed: Assumption
 ) -> Verdict:
-    """One entry a rank. Each gets other data, apart from the `equal` inputs."""
-    share, collect = partial(_share, before, equal), partial(_collect, before)
+    """Each rank gets other data, apart from the inputs that are declared equal."""
+    first = files[0].before
+    count = count_replicas(first, len(files), collectives_in(first), said.replicas)
+    ranks = _Ranks(files if len(files) > 1 else [files[0]] * (count or _USUAL_COUNT), said)
+    before: Ranks = [(file.before, None) for file in ranks.files]
+    after: Ranks = [(file.after, file.annotations) for file in ranks.files]
     with (
-        closing(Lockstep([(model, None) for model in before], share, collect)) as ours,
-        closing(Lockstep(after, share, collect)) as theirs,
+        closing(Lockstep(before, ranks.feeds_before, ranks.results_before)) as ours,
+        closing(Lockstep(after, ranks.feeds_after, ranks.results_after)) as theirs,
     ):
         verdict = verify(
-            before[0],
-            stand_in(before[0]),
+            first,
+            stand_in(first),
             options,
             assumed=assumed,
             adapter=Adapter(),
@@ -50,17 +63,36 @@ def verify_against_ranks(
         return verdict._replace(findings=(stuck or theirs.findings()) + verdict.findings)
 
 
-def _share(models: Sequence[Model], equal: Collection[str], feed: Feed) -> list[Feed]:
-    return [
-        {
-            own.name: feed[first.name]
-            if first.name in equal
-            else _varied(feed[first.name], own, rank)
-            for first, own in zip(models[0].graph.inputs, model.graph.inputs, strict=False)
-            if first.name in feed
-        }
-        for rank, model in enumerate(models)
-    ]
+class _Ranks:
+    def __init__(self, files: Sequence[RankFile], said: ReplicaOptions) -> None:
+        self.files = files
+        self.inputs = (graph := files[0].before.graph).inputs
+        starts = Declarations(said, graph, edited=True).starts
+        self.equal = {value for value in self.inputs if value in starts and starts[value].equal}
+        self.equal |= {value for value in self.inputs if is_broadcast(files[0].before, value)}
+
+    def feeds_before(self, feed: Feed) -> list[Feed]:
+        feeds = []
+        for rank, file in enumerate(self.files):
+            own = {
+                twin.name: _varied(feed[value.name], twin, 0 if value in self.equal else rank)
+                for value, twin in zip(self.inputs, file.before.graph.inputs, strict=False)
+                if value.name in feed
+            }
+            feeds += file.adapter.admitted([own])
+        return feeds
+
+    def feeds_after(self, feed: Feed) -> list[Feed]:
+        pairs = zip(self.files, self.feeds_before(feed), strict=True)
+        return [file.adapter.feed([own]) for file, own in pairs]
+
+    def results_before(self, outputs: list[list[Any]]) -> Results:
+        pairs = zip(self.files, outputs, strict=True)
+        return _together(f.adapter.expected([_named(f.before, own)]) for f, own in pairs)
+
+    def results_after(self, outputs: list[list[Any]]) -> Results:
+        pairs = zip(self.files, outputs, strict=True)
+        return _together(f.adapter.actual(_named(f.after, own)) for f, own in pairs)
 
 
 def _varied(data: Any, value: Value, rank: int) -> Any:
@@ -76,12 +108,12 @@ def _varied(data: Any, value: Value, rank: int) -> Any:
     return np.roll(data, rank) if data.dtype.kind == "f" or data.ndim > 1 else data
 
 
-def _collect(models: Sequence[Model], outputs: list[list[Any]]) -> Results:
-    return {
-        _on_rank(port.name, rank): result
-        for rank, results in enumerate(outputs)
-        for port, result in zip(models[rank].graph.ports, results, strict=True)
-    }
+def _named(model: Model, outputs: list[Any]) -> Results:
+    return {port.name: result for port, result in zip(model.graph.ports, outputs, strict=True)}
+
+
+def _together(ranks: Iterable[Results]) -> Results:
+    return {_on_rank(name, rank): own[name] for rank, own in enumerate(ranks) for name in own}
 
 
 def _on_rank(name: str, rank: int) -> str:

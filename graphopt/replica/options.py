@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
 
 from graphopt.findings import UsageError
-from graphopt.ir import ABSENT, Graph, Value
+from graphopt.ir import ABSENT, Graph, Model, Value
 
 T = TypeVar("T")
 
@@ -128,3 +128,9 @@ def _names(pattern: str, known: Mapping[str, object]) -> list[str]:
 
 def _matching(pattern: str, known: Mapping[str, T]) -> list[T]:
     return [known[name] for name in _names(pattern, known)]
+
+
+def is_broadcast(model: Model, value: Value) -> bool:
+    """Whether Graphcore's metadata says that all replicas get the same data for this input."""
+    key = f"__replicated_stream_mode/{value.name}"
+    return any((entry.key, entry.value) == (key, "0") for entry in model.source.metadata_props)

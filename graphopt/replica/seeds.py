@@ -8,7 +8,7 @@ from graphopt.ops import ContradictionError
 from graphopt.ops.core.communication import Collective
 from graphopt.ops.distributed.collectives import in_comm_group
 from graphopt.replica.equality import EQUAL, Equality, arises, meet
-from graphopt.replica.options import Declarations
+from graphopt.replica.options import Declarations, is_broadcast
 from graphopt.replica.partition import ONE_BLOCK, SINGLETONS, by_key
 from graphopt.replica.program import Program
 
@@ -81,7 +81,7 @@ class Seeds:
         metadata, count = self.program.metadata, self.program.count
         if not metadata:
             return None
-        if metadata.get(f"__replicated_stream_mode/{value.name}") == "0":
+        if is_broadcast(self.program.model, value):
             return EQUAL
         if (group_type := metadata.get(f"__comm_group_type/{value.name}", "0")) == "0":
             return None

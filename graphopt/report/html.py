@@ -12,7 +12,9 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from graphopt.report import outline, wording
+from graphopt.report.blocks import Block
 from graphopt.report.model import Report, Variable
+from graphopt.report.placements import placements
 from graphopt.report.wording import printable
 
 _CHART_WIDTH, _CHART_HEIGHT = 800, 160
@@ -44,7 +46,7 @@ class Section:
         self.verdict = outline.verdict(report)
         self._by_name = {variable.name: variable for variable in reversed(report.variables)}
 
-    def blocks(self) -> list[outline.Block]:
+    def blocks(self) -> list[Block]:
         """The parts that need nothing but text and tables."""
         report = self.report
         if report.passes is not None:
@@ -53,6 +55,7 @@ class Section:
             *([report.explanation] if report.explanation else []),
             *outline.trades(report),
             *outline.declined(report, everything=True),
+            *placements(report, everything=True),
             *outline.verification(report, everything=True),
             *outline.sweep(report),
             *outline.differences(report, everything=True),

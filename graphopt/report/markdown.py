@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from graphopt.report.blocks import Block, Entry, Heading, Line, Table
 from graphopt.report.model import Explanation, Report
-from graphopt.report.outline import Block, Entry, Heading, Line, Table
 from graphopt.report.wording import printable, subject
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment.

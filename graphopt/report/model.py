@@ -166,6 +166,25 @@ class ReplicaSummary(NamedTuple):
     shards: list[str]
 
 
+class PlacedVariable(NamedTuple):
+    """How a variable of the ranks relates to one of the original. `parts` has an entry a rank."""
+
+    name: str
+    kind: Literal["copy", "shard", "partial", "rearranged", "unknown"]
+    original: str | None
+    parts: list[str]
+
+
+class Placements(NamedTuple):
+    """Whether the ranks are proved to compute what the original does, and what that rests on."""
+
+    proved: bool
+    ranks: int
+    assumptions: list[str]
+    outputs: list[str]
+    variables: list[PlacedVariable]
+
+
 class Comparison(NamedTuple):
     """One tensor, compared over all runs."""
 
@@ -257,6 +276,7 @@ class Report:
     trades: list[Trade] = field(default_factory=list)
     precision: Precision | None = None
     replicas: ReplicaSummary | None = None
+    placements: Placements | None = None
     verification: Verification | None = None
     explanation: Explanation | None = None
     differences: list[Difference] | None = None

@@ -8,43 +8,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeVar
 
 from graphopt.findings import Exit, Finding
 from graphopt.report import wording
-from graphopt.report.model import Explanation, Report, Variable
+from graphopt.report.blocks import Block, Entry, Heading, Line, Table
+from graphopt.report.model import Report, Variable
+from graphopt.report.placements import placements
 from graphopt.report.wording import amount, byte_size, counted
 
 T = TypeVar("T")
-
-
-class Heading(NamedTuple):
-    text: str
-
-
-class Line(NamedTuple):
-    text: str
-    tone: str = ""  # A severity, "good" or "faint".
-
-
-class Entry(NamedTuple):
-    """A labelled statement with its evidence, such as a finding."""
-
-    label: str
-    tone: str
-    text: str
-    details: Sequence[str]
-
-
-class Table(NamedTuple):
-    header: Sequence[str] | None
-    rows: Sequence[Sequence[str]]
-    numeric: Sequence[int] = ()  # The columns to align right.
-
-
-Block: TypeAlias = Heading | Line | Entry | Table | Explanation
 
 _SHOWN_FINDINGS = {"error": 20, "warning": 5, "note": 3}
 _SHOWN_ALIKE = 3
@@ -69,7 +44,7 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
     blocks += precision(report, everything)
     blocks += declined(report, everything) if everything or verbose else ()
     blocks += replicas(report) if everything or _is_about_replicas(report) else ()
-    blocks += (*verification(report, everything), *sweep(report))
+    blocks += (*placements(report, everything), *verification(report, everything), *sweep(report))
     blocks += differences(report, everything)
     if everything and report.variables:
         blocks += (Heading("Variables"), _variables(report.variables))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphopt.report.blocks import Block, Heading, Line, Table
-from graphopt.report.model import Report
+from graphopt.report.model import Explanation, PlacedVariable, Placements, Report
 
 _SHOWN_OUTPUTS = 6
 _KINDS = {
@@ -32,8 +32,29 @@ def placements(report: Report, everything: bool) -> Iterator[Block]:
         v for v in found.variables if v.name in found.outputs and v.kind in ("shard", "partial")
     ]
     shown = found.variables if everything else parted[:_SHOWN_OUTPUTS]
-    rows = [(v.name, v.summary(), "; ".join(v.by_rank())) for v in shown]
+    rows = [(v.name, summary(v), "; ".join(by_rank(v))) for v in shown]
     yield from [Table(None, rows)] if rows else []
     if not everything and len(parted) > len(shown):
         yield Line(f"and {len(parted) - len(shown):,} more outputs in parts", "faint")
     yield from (Line(f"assumed: {text}", "faint") for text in found.assumptions)
+
+
+def explained(found: Placements, name: str) -> Explanation:
+    variable = next((each for each in found.variables if each.name == name), None)
+    if variable is None:
+        return Explanation("placement: none, as it is a size or a constant of the ranks' own", [])
+    lines = [Explanation(line, []) for line in by_rank(variable)]
+    return Explanation(f"placement: {summary(variable)}", lines)
+
+
+def summary(variable: PlacedVariable) -> str:
+    if variable.original is None:
+        return "unknown"
+    kind = {"partial": "partial sum", "rearranged": "rearranged part"}.get(variable.kind)
+    return f"a {kind or variable.kind} of {variable.original}"
+
+
+def by_rank(variable: PlacedVariable) -> list[str]:
+    if variable.kind == "unknown":
+        return variable.parts
+    return [f"rank {rank}: {part}" for rank, part in enumerate(variable.parts)]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TextIO
 
+from graphopt.report.blocks import Block, Entry, Heading, Line, Table
 from graphopt.report.model import Explanation
-from graphopt.report.outline import Block, Entry, Heading, Line, Table
 from graphopt.report.wording import printable
 
 

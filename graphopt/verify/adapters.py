@@ -36,6 +36,10 @@ class Adapter:
         """The candidate's results in the original's terms."""
         return results
 
+    def aligned(self, actual: Results, expected: Results) -> Results:
+        """The same again, for results that only the expected shapes tell how to put together."""
+        return actual
+
 
 class Retyped(Adapter):
     """For inputs and outputs that are float16 in one model and float32 in the other."""

@@ -164,7 +164,9 @@ class Judge:
         feed = adapter.feed(trial.rows)
         own = {v.name: feed[v.name] for v in self.model.graph.inputs if v.name in feed}
         results = runtime.run(path, own, fresh=self.reference.is_random)
-        return take_samples(results, probes) | adapter.actual(results)
+        return take_samples(results, probes) | adapter.aligned(
+            adapter.actual(results), trial.expected
+        )
 
 
 def _only_resized(inner: dict[str, Judgement]) -> bool:

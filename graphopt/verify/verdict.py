@@ -5,8 +5,8 @@ from __future__ import annotations
 import bisect
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import AbstractContextManager, closing
+from typing import NamedTuple, TypeAlias
 
 from graphopt.findings import Finding, UsageError
 from graphopt.inference import Inference, Pins, infer_model
@@ -21,12 +21,15 @@ from graphopt.verify.inputs import Style, read_samples
 from graphopt.verify.interfaces import adapter_between, interface_difference, narrowed
 from graphopt.verify.judging import Examination, Judge
 from graphopt.verify.options import VerifyOptions
+from graphopt.verify.reference import Reference
 from graphopt.verify.rounding import Standard
 from graphopt.verify.runtime import RunError, Runtime, require_runtime
 from graphopt.verify.sampling import INPUT_DATA_HINT, staged_reference
 from graphopt.verify.search import Search
 from graphopt.verify.tally import Tally, Verdict, failure
 from graphopt.verify.trials import Trial, Trials, given_trials
+
+Staging: TypeAlias = Callable[[Inference, Adapter, int], AbstractContextManager[Reference]]
 
 _NO_PINS = Pins()
 _LOOKS_INSIDE = 3  # In so many runs, inner tensors stand in for outputs that can't be compared.
@@ -59,6 +62,7 @@ def verify(
     history: History | None = None,
     adapter: Adapter | None = None,
     runtime: Runtime | None = None,
+    staging: Staging = staged_reference,
 ) -> Verdict:
     """With an `adapter`, the interfaces may differ. The candidate runs on `runtime`, if given."""
     with closing(Inference(candidate)) as theirs:
@@ -69,7 +73,7 @@ def verify(
                 adapter, pins = adapter_between(declared, theirs), narrowed(declared, theirs, pins)
         with (
             closing(infer_model(original, pins, False)) as ours,
-            staged_reference(ours, adapter, options.seed) as reference,
+            staging(ours, adapter, options.seed) as reference,
         ):
             precisions = [survey.least_precise(inference) for inference in (ours, theirs)]
             least = max(precisions, key=survey.RTOL.__getitem__)
