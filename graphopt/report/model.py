@@ -198,11 +198,11 @@ class Comparison(NamedTuple):
 
 
 class ErrorGrowth(NamedTuple):
-    """The relative error before a node, and after it."""
+    """The relative error before a node, and after it. In JSON, an infinite one is null."""
 
     node: str
     before: float
-    after: float
+    after: float | None
 
 
 class Verification(NamedTuple):

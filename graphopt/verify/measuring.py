@@ -59,7 +59,7 @@ class Tolerance(NamedTuple):
         positions = np.flatnonzero(unequal)
         if ours.dtype.kind not in "fiub":
             detail = f"{theirs.flat[positions[0]]!r}, not {ours.flat[positions[0]]!r}"
-            return Gap(1.0, 1.0, relative_error(ours, theirs), False, detail, positions)
+            return Gap(1.0, 1.0, _relative(ours, theirs), False, detail, positions)
         with np.errstate(all="ignore"):
             return self._between(ours, theirs, positions, isinstance(expected, Sample))
 
@@ -78,7 +78,7 @@ class Tolerance(NamedTuple):
         outliers = positions[~close] if ours.dtype.kind == "f" else positions
         index = positions[fine.argmax()]
         detail = f"{theirs.flat[index].item():.7g}, not {ours.flat[index].item():.7g}"
-        measures = float(errors.max()), float(fine.max()), relative_error(ours, theirs)
+        measures = float(errors.max()), float(fine.max()), _relative(ours, theirs)
         return Gap(*measures, not outliers.size, detail, outliers)
 
 
@@ -109,7 +109,10 @@ def relative_error(expected: Any, actual: Any) -> float:
     """The norm of the difference over that of `expected`. Of integers, the share that differs."""
     if _mismatch(expected, actual) is not None:
         return math.inf
-    ours, theirs = elements_of(expected), elements_of(actual)
+    return _relative(elements_of(expected), elements_of(actual))
+
+
+def _relative(ours: Array, theirs: Array) -> float:
     if ours.dtype.kind != "f":
         return float(np.mean(ours != theirs)) if ours.size else 0.0
     a, b = comparable(ours, theirs)

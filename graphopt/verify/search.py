@@ -49,7 +49,7 @@ class Search:
             yield from self._offer(trial)
         if not self.bases:
             raise self.trials.errors[0]
-        first = next((t for t, _ in self.bases if {*t.sizes.values()} != {1}), self.bases[0][0])
+        first = self.bases[0][0]
         for trial in filter(None, self._other_values(first)):
             yield from self._offer(trial)
         for sizes in self._other_sizes(first.sizes):
@@ -83,10 +83,12 @@ class Search:
         for setting in trials.settings if len(trials.settings) > 1 else ():
             plans = ([first.sizes], *trials.planner.usual())
             yield trials.first(itertools.chain(*plans), Style.PADDED, setting)
+        for changes in itertools.islice(trials.maker.beside_marks(first.rows[0]), _EXTRA_TRIALS):
+            yield trials.rerun(first, changes)
         roles = {profile.role for profile in trials.profiles}
-        styles = [] if self.mild else list(_HARSH)
+        styles = [] if self.mild else [*_HARSH, Style.MARKED]
         if any(profile.marks for profile in trials.profiles) and not self.mild:
-            styles += [Style.MARKED] * 2
+            styles.append(Style.MARKED)
         if Role.DATA in roles and not self.mild and Assumption.FINITE not in self.assumed:
             styles.append(Style.SPOILED)
         sizes = first.sizes
@@ -140,7 +142,7 @@ class Search:
         first, maker = goal.profiles[0], self.trials.maker
         styles = [base.style or Style.PADDED, *_MILD[::-1], Style.BROAD, Style.MARKED]
         if first.role is Role.DATA:
-            styles[1:] = Style.BROAD, (Style.MARKED if self.mild else Style.VAST)
+            styles[1:] = Style.MARKED, (Style.BROAD if self.mild else Style.VAST)
         draws = (maker.others(profile, base.sizes, styles) for profile in goal.profiles)
         for number, values in enumerate(zip(*draws, strict=True)):
             present = base.rows[0].get(first.name)

@@ -54,8 +54,7 @@ class Tally:
         self.approximate = approximate
         self.runs: list[dict[str, int]] = []
         self.outputs: defaultdict[str, _Output] = defaultdict(_Output)
-        self.agreeing: set[str] = set()
-        self.inner: set[str] = set()
+        self.inner: Counter[str] = Counter()  # How much more often each agreed than not.
         self.looks_inside = 0
         self.layers: list[Growth] = []
 
@@ -75,11 +74,15 @@ class Tally:
         same = [name for name, each in found.outputs.items() if each.outcome is Outcome.SAME]
         self.coverage.record(trial, same)
         self.looks_inside += bool(found.inner)
-        self.inner.update(found.inner)
-        self.agreeing.update(n for n, each in found.inner.items() if each.outcome is Outcome.SAME)
+        for name, each in found.inner.items():
+            self.inner[name] += 1 if each.outcome is Outcome.SAME else -1
         if found.inner and (found.problem or (self.approximate and not self.layers)):
             gaps = {name: each.gap for name, each in (found.inner | found.outputs).items()}
             self.layers = steepest_layers(self.judge.reference.inference.model.graph, gaps)
+
+    @property
+    def agreeing(self) -> int:
+        return sum(lead > 0 for lead in self.inner.values())
 
     def failed(self, finding: Finding) -> Verdict:
         left_out = {name: why for name, why in self.left_out().items() if "always" not in why}
@@ -92,8 +95,8 @@ class Tally:
         details = tuple(f"{name}: {why}" for name, why in left_out.items())
         findings = []
         if left_out and len(left_out) == len(self.outputs):
-            carried = f"{len(self.agreeing)} of {len(self.inner)} inner tensors agree"
-            if not self.agreeing or 2 * len(self.agreeing) < len(self.inner):
+            carried = f"{self.agreeing} of {len(self.inner)} inner tensors agree"
+            if not self.agreeing or 2 * self.agreeing < len(self.inner):
                 message = "nothing could be compared"
                 if self.inner:
                     message = f"no output could be compared, and only {carried}"
@@ -132,7 +135,7 @@ class Tally:
         left_out: dict[str, str],
     ) -> Verdict:
         outputs = [_compared(name, each, left_out.get(name)) for name, each in self.outputs.items()]
-        counts = (len(self.agreeing), len(self.inner)) if left_out else (0, 0)
+        counts = (self.agreeing, len(self.inner)) if left_out else (0, 0)
         return Verdict(
             outcome, findings, self.runs, outputs, *counts, (), self.layers, self.approximate
         )

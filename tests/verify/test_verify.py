@@ -6,13 +6,8 @@ import pytest
 
 from graphopt.pipeline import rewrite
 from graphopt.verify.measuring import Tolerance
-from tests.commands import SAMPLES, as_json, graphopt, saved
-
-pytestmark = pytest.mark.usefixtures("folder")
-
-
-def compared(original, candidate, *options):
-    return as_json("verify", saved("a.onnx", original), saved("b.onnx", candidate), *options)
+from tests.commands import SAMPLES, as_json, graphopt
+from tests.verify.support import compared
 
 
 @pytest.mark.parametrize("name", ["transformer", "decoder", "unet", "control_flow", "detector"])

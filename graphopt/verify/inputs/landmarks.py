@@ -35,15 +35,22 @@ _KEEPING = {
 _MERGING = {"Concat", "Min", "Max", "Where", "FeatureVectorizer"}
 
 
+class Nearby(float):
+    """A mark that isn't to be hit exactly, since rounding decides what happens right on it."""
+
+
 class Landmarks:
     """Those of all the given models, by the name of the input or of the dim."""
 
     def __init__(self, *inferences: Inference) -> None:
         self.values: defaultdict[str, list[Mark]] = defaultdict(list)
         self.sizes: defaultdict[str, list[int]] = defaultdict(list)
+        self.selectors: set[str] = set()  # The inputs that are tested for equality.
         for inference in inferences:
             marks = _Tracer(inference).marks
             for value in inference.model.graph.inputs:
+                if marks[value] and _selects(value):
+                    self.selectors.add(value.name)
                 self.values[value.name] = _distinct([*self.values[value.name], *marks[value]])
             for value, found in marks.items():
                 for name in _dims_in(inference, value):
@@ -80,7 +87,7 @@ class _Tracer:
             marks += [node.attributes[end] for end in ("min", "max") if end in node.attributes]
             yield from ((value, marks) for value in node.inputs if marks)
         elif op in _BENDING_AT:
-            yield x, _BENDING_AT[op]
+            yield x, [Nearby(mark) for mark in _BENDING_AT[op]]
         elif op == "Cast" and node.attributes.get("to") == DType.BOOL:
             yield x, (0.0,)
         elif op == "Scaler":
@@ -97,7 +104,7 @@ class _Tracer:
         elif op in _KEEPING:
             yield node.inputs[0], marks
         elif op == "Neg":
-            yield node.inputs[0], [-number for number in numbers]
+            yield node.inputs[0], [type(number)(-number) for number in numbers]
         elif op == "Scaler":
             yield node.inputs[0], _unscaled(node, numbers)
         elif op in ("Add", "Sub", "Mul", "Div") and len(node.inputs) == 2:
@@ -107,7 +114,7 @@ class _Tracer:
                     with np.errstate(all="ignore"):
                         left = {"Add": y - c, "Sub": y + c, "Mul": y / c, "Div": y * c}
                         right = {**left, "Sub": c - y, "Div": c / y}
-                    yield value, (right if side else left)[op].ravel().tolist()
+                    yield value, [Nearby(x) for x in (right if side else left)[op].flat]
 
     def _elements(self, value: Value) -> list[Any]:
         constant = self.inference.fact(value).constant
@@ -121,10 +128,22 @@ class _Tracer:
         return [] if array.dtype.kind == "c" else list(array.astype(float).tolist())
 
 
+def _selects(value: Value) -> bool:
+    pending = [value]
+    while pending:
+        for user in pending.pop().users:
+            if user.op_type == "Equal" or user.attributes.get("to") == DType.BOOL:
+                return True
+            pending += user.outputs if user.op_type in _KEEPING else ()
+    return False
+
+
 def _unscaled(scaler: Node, results: Sequence[float]) -> list[float]:
     offsets, scales = (scaler.attributes.get(name, ()) for name in ("offset", "scale"))
     columns = zip(offsets, scales, strict=False)
-    return [offset + result / scale for offset, scale in columns if scale for result in results]
+    return [
+        Nearby(offset + result / scale) for offset, scale in columns if scale for result in results
+    ]
 
 
 def _dims_in(inference: Inference, value: Value) -> set[str]:

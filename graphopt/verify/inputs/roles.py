@@ -57,11 +57,11 @@ def profiles_of(flow: Flow, landmarks: Landmarks) -> list[Profile]:
         if (fact := inference.fact(value)).constant is None:
             marks, limit = landmarks.values[value.name], limits.get(value)
             profile = Profile(value, fact.type, Role.DATA, marks, limit, value in sizing)
-            profiles.append(profile._replace(role=_role(profile, fact.size)))
+            profiles.append(profile._replace(role=_role(profile, fact.size, landmarks)))
     return profiles
 
 
-def _role(profile: Profile, size: int | None) -> Role:
+def _role(profile: Profile, size: int | None, landmarks: Landmarks) -> Role:
     tensor = next(iter(tensors_in(profile.type)), None)
     if tensor is None:
         return Role.DATA
@@ -79,6 +79,11 @@ def _role(profile: Profile, size: int | None) -> Role:
         return Role.POSITION
     if profile.limit is not None or dtype.bits <= 8:
         return Role.INTEGERS
-    if size == 1 and profile.marks and not profile.sets_sizes and "len" not in name:
+    if (
+        size == 1
+        and profile.name in landmarks.selectors
+        and not profile.sets_sizes
+        and "len" not in name
+    ):
         return Role.SWITCH
     return Role.LENGTH if "len" in name or rank < 2 else Role.INTEGERS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ _USUAL = ((2, 7), (1, 1), (1, 19), (3, 1), (2, 32), (1, 64), (1, 224), (1, 4096)
 _CANDIDATES = (*range(1, 1100), *range(1104, 70_000, 16))
 _MAX_ELEMENTS = 1 << 24
 _MAX_ROW_ELEMENTS = 256  # Up to this, rows are records of a table, and many of them cost little.
-_MAX_CROWD_ELEMENTS = 512
+_MAX_CROWD_ELEMENTS = 1024
 _MAX_LANDMARK = 1100
 _MOST_VARIANTS = 6  # Of one kind: branches with their own demands, empty dims, split axes.
 _CACHE = re.compile("past|cache|(^|_)kv", re.IGNORECASE)
@@ -122,9 +123,10 @@ class SizePlanner:
         plan: Plan = []
         for spread in (0 if base == 1 else 2 if base < 32 else 32, 0):
             sizes: Sizes = {}
-            for index, group in enumerate(self._distinct_groups()):
+            lengths = itertools.cycle(base + spread * step for step in range(5))
+            for group in self._distinct_groups():
                 is_batch = not self.is_table and all(self.leading[name] for name in group)
-                sizes |= dict.fromkeys(group, batch if is_batch else base + spread * (index % 5))
+                sizes |= dict.fromkeys(group, batch if is_batch else next(lengths))
             self._set_decoder(sizes, base // 2 + 1, base)
             for extra in (*self.branches, []):
                 repaired = self._repaired(sizes, self.conditions + extra)

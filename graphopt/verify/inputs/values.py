@@ -12,6 +12,7 @@ import numpy as np
 
 from graphopt.inference import Inference
 from graphopt.ir import Array, DType, MapType, OptionalType, SequenceType, TensorType, Type
+from graphopt.verify.inputs.landmarks import Nearby
 from graphopt.verify.inputs.roles import Profile, Role
 from graphopt.verify.inputs.sizes import Sizes, dims_of
 from graphopt.verify.runtime import Feed
@@ -73,6 +74,22 @@ class InputMaker:
             return (self.draw(profile, sizes, styles[0], each) for each in _positions(profile))
         return (self.draw(profile, sizes, style) for style in styles)
 
+    def beside_marks(self, feed: Feed) -> Iterator[Feed]:
+        """Each lone number to either side of what it is compared with."""
+        for profile in self.profiles:
+            present = feed.get(profile.name)
+            if profile.role in (Role.DATA, Role.LENGTH) and getattr(present, "size", 0) == 1:
+                for mark, side in itertools.product(_numbers(profile)[:4], (-1, 0, 1)):
+                    number = mark + side * (
+                        0.01 * (abs(mark) + 1) if profile.role is Role.DATA else 1
+                    )
+                    if (
+                        number <= _LARGEST_COUNT
+                        or profile.role is Role.DATA
+                        or not profile.sets_sizes
+                    ):
+                        yield {profile.name: np.full_like(present, np.array(number))}
+
     def _make(
         self, profile: Profile, type_: Type, sizes: Sizes, style: Style, given: int | None
     ) -> Any:
@@ -119,12 +136,13 @@ class InputMaker:
         noise = np.asarray(rng.standard_normal(shape, np.float32))
         if style is Style.TAME:
             return np.asarray(rng.uniform(0.1, 1, shape))
-        if style is Style.MARKED and (marks := _numbers(profile)):
+        if style is Style.MARKED:
+            marks = _numbers(profile) or [0.0]
             centres = rng.choice(marks, shape)
-            # Some just beside a mark, since rounding decides what happens right on a computed one.
-            return np.asarray(
-                centres + noise * (np.abs(centres) + 1) * rng.choice([0.01, 0.5], shape)
-            )
+            near = centres + noise * (np.abs(centres) + 1) * rng.choice([0.01, 0.5], shape)
+            exact = [mark for mark in marks if not isinstance(mark, Nearby)]
+            hits = rng.random(shape) < 0.3
+            return np.where(hits, rng.choice(exact, shape) if exact else near, near)
         if style is Style.FULL and len(shape) > 2 and noise.size:
             rows, columns = (np.arange(size) // 6 for size in shape[-2:])
             noise = 0.4 * noise + 0.9 * noise[..., rows[:, None], columns][..., ::-1]
