@@ -157,6 +157,8 @@ def _as_given(key: str, value: Any, option: Any, path: Path) -> Any:
     if option.is_flag:
         return value
     texts = [_located(str(item), path.parent) if key in _PATHS else str(item) for item in items]
+    if key == "target" and texts[0].lower().endswith(".toml"):
+        return _located(texts[0], path.parent)
     if key == "value":
         texts = [_beside(text, path.parent) for text in texts]
     return texts if option.multiple else texts[0]

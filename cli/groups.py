@@ -22,6 +22,13 @@ Jobs = Annotated[
     int,
     typer.Option("--jobs", "-j", metavar="N", min=0, help="Models at a time; 0 for one a core."),
 ]
+TargetName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE.toml",
+        help="The runtime to fit: onnxruntime, openvino, opencv4, tensorrt, or a file's.",
+    ),
+]
 
 
 def repeatable(metavar: str, help: str, *flags: str) -> Any:

@@ -8,7 +8,15 @@ from graphopt.report.model import Report
 
 from . import parsing
 from .command import command, options
-from .groups import Jobs, gate_options, model_options, repeatable, replica_options, verify_options
+from .groups import (
+    Jobs,
+    TargetName,
+    gate_options,
+    model_options,
+    repeatable,
+    replica_options,
+    verify_options,
+)
 from .interface import interface_options
 from .output import Output, log
 from .precision import precision_options
@@ -45,6 +53,7 @@ def run_passes(
             metavar="SIZE", help="What folding may add to the file. Default: 256kB or 1%."
         ),
     ] = None,
+    target: TargetName = None,
     opset: Annotated[
         int | None, typer.Option(metavar="N", help="Convert the model to this opset, up or down.")
     ] = None,
@@ -123,6 +132,7 @@ def run_passes(
         skip=parsing.names(skip),
         assume=parsing.names(assume),
         max_growth=max_growth,
+        target=target,
         opset=opset,
         ir_version=ir_version,
         inputs=parsing.names(inputs),

@@ -12,8 +12,8 @@ from graphopt.prepare.editing import Edited
 from graphopt.prepare.ports import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Conversion, Ports
 from graphopt.prepare.resizing import Batch
 from graphopt.prepare.rows.places import Place
+from graphopt.runtimes.process import Feed, Results
 from graphopt.verify.adapters import Adapter
-from graphopt.verify.runtime import Feed, Results
 
 _RUNS = 3  # Of the original, for one batch. A larger batch repeats their rows.
 

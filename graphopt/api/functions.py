@@ -18,7 +18,7 @@ from graphopt.options.assumptions import Assumption
 from graphopt.options.values import byte_count, several
 from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.report import building
-from graphopt.runtimes import Target
+from graphopt.runtimes import load_target
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -84,6 +84,7 @@ def optimize(
     mean: Mapping[str, float | Sequence[float]] = _NONE,
     scale: Mapping[str, float | Sequence[float]] = _NONE,
     repair: bool = False,
+    target: str | os.PathLike[str] | None = None,
     opset: int | None = None,
     ir_version: int | None = None,
     passes: Sequence[str] | None = None,
@@ -134,7 +135,7 @@ def optimize(
         versions=Versions(opset, ir_version),
         replicas=_tidied(replicas),
         assumed=_assumed(assume),
-        target=Target(forbidden=gates.forbidden),
+        target=load_target(target, gates.forbidden),
         growth=Growth(None if max_growth is None else byte_count(max_growth)),
     )
     with extended(several(ops)):

@@ -24,12 +24,12 @@ from graphopt.report.model import Report, Trade
 from graphopt.rewrite import Assumption, Journal
 from graphopt.rewrite.name_savings import kept_for_names
 from graphopt.runtimes import Target
-from graphopt.runtimes.kernels import newest_opset_for
+from graphopt.runtimes.consumers import newest_opset_for
 from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
     from graphopt.api.precision import Precision
-    from graphopt.verify.runtime import Feed
+    from graphopt.runtimes.process import Feed
 
 
 class Recipe(NamedTuple):

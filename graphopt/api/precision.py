@@ -22,8 +22,8 @@ from graphopt.runtimes import Target
 from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
+    from graphopt.runtimes.process import Feed
     from graphopt.verify.budget import Budget
-    from graphopt.verify.runtime import Feed
 
 _MARGIN = 0.9  # Other inputs, and a runtime's own fusions, move the error a little.
 _ROUNDS = 6

@@ -13,9 +13,9 @@ from graphopt.ir import Array
 from graphopt.lockstep.running import Lockstep, stand_in
 from graphopt.options.assumptions import Assumption
 from graphopt.placement.interface import Interface, Output, Portion, tilings
+from graphopt.runtimes.process import Feed, Results
 from graphopt.verify import VerifyOptions
 from graphopt.verify.adapters import Adapter
-from graphopt.verify.runtime import Feed, Results
 from graphopt.verify.tally import Verdict
 from graphopt.verify.verdict import verify
 

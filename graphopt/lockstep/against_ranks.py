@@ -19,10 +19,10 @@ from graphopt.options.assumptions import Assumption
 from graphopt.replica import ReplicaOptions
 from graphopt.replica.counting import collectives_in, count_replicas
 from graphopt.replica.options import Declarations, is_broadcast
+from graphopt.runtimes.process import Feed, Results, RunError
 from graphopt.verify import VerifyOptions
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.reference import Reference
-from graphopt.verify.runtime import Feed, Results, RunError
 from graphopt.verify.tally import Verdict
 from graphopt.verify.tracing import Place
 from graphopt.verify.verdict import verify

@@ -16,7 +16,7 @@ from graphopt.lockstep.collectives import exchange_arrays
 from graphopt.lockstep.program import Program
 from graphopt.lockstep.stretches import Stage
 from graphopt.replica.rendezvous import StuckError, run_together
-from graphopt.verify.runtime import Feed, Results, RunError, Runtime
+from graphopt.runtimes.process import Feed, Results, RunError, Runtime
 
 Ranks: TypeAlias = Sequence[tuple[Model, Annotations | None]]
 _ALL_STRETCHES = 1 << 20

@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 from graphopt.io import Annotations, node_to_proto, write_model
 from graphopt.ir import ABSENT, DType, Model, Node, Value
 from graphopt.ops import Effect, effect_of
-from graphopt.verify.runtime import Runtime
+from graphopt.runtimes.process import Runtime
 
 Scope: TypeAlias = dict[Value, Any]
 _OWN_INITIALIZERS = 4  # The first IR version in which they needn't be inputs too.

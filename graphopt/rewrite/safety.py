@@ -21,6 +21,7 @@ from graphopt.ops.core.signatures import (
 )
 from graphopt.options.assumptions import Assumption
 from graphopt.runtimes import Target
+from graphopt.runtimes.consumers import Consumers, kernel_objection
 from graphopt.symbolic import equal
 
 
@@ -86,6 +87,12 @@ def _objections(proposal: Proposal, root: Node, ask: Queries, target: Target) ->
         before = proposal.originals.get(node, root)
         if refusal and not (before.key == node.key and refusal == unfitness(before, ask, target)):
             yield refusal
+    # Whoever names a runtime or forbids the root has said what matters.
+    if target.name is None and not target.forbids(root.key) and root.opset <= ask.opset:
+        consumers = ask.unit.state(Consumers)
+        for node in () if early else new:
+            if reason := consumers.objection(node, ask.model, new, ask.fact):
+                yield Refusal(f"{reason}, and may load the input; --target onnxruntime allows it")
 
 
 def noticed(inexact: Inexact, value: Value, ask: Queries) -> Iterator[Refusal]:
@@ -110,7 +117,10 @@ def unfitness(node: Node, ask: Queries, target: Target) -> Refusal | None:
         return Refusal(f"the model doesn't import the domain {node.domain}")
     if (objection := target.objection(node, ask.fact)) is not None:
         return Refusal(objection)
-    return invalidity(node, ask)
+    if (fault := invalidity(node, ask)) is not None:
+        return fault
+    objection = kernel_objection(node, ask.fact)
+    return None if objection is None else Refusal(objection)
 
 
 def invalidity(node: Node, ask: Queries) -> Refusal | None:

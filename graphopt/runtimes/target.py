@@ -3,24 +3,57 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from graphopt.ir import Node, Value
-from graphopt.ops import Fact
-from graphopt.runtimes.kernels import has_kernel
+from graphopt.ir import ABSENT, DType, Node, Value
+from graphopt.runtimes.forms import FactOf, Form, data_of
+
+DTYPES = {str(dtype): dtype for dtype in DType if dtype}
+
+
+class Limits(NamedTuple):
+    """What a runtime takes of one operator, or of all. None stands for everything."""
+
+    since: int = 1  # The opset from which this holds.
+    missing: bool = False
+    expanded: Collection[DType] = ()  # For these it has no kernel, and runs the function body.
+    types: Collection[DType] | None = None
+    ranks: Collection[int] | None = None
+    forms: Sequence[Form] = ()  # Those that it refuses, or gets wrong.
+
+    def breaches(self, node: Node, tensors: Sequence[Value], fact: FactOf) -> Iterator[str]:
+        if self.missing:
+            yield f"in opset {node.opset}"
+        for known in map(fact, tensors if self.types or self.ranks else ()):
+            if self.types and known.dtype and known.dtype not in self.types:
+                yield f"for {known.dtype}"
+            shape = known.shape if known.constant is None else None
+            if self.ranks and shape is not None and len(shape) not in self.ranks:
+                yield f"for rank {len(shape)}"
+        yield from (f"with {form.text}" for form in self.forms if form.describes(node, fact))
+
+
+_NO_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
 class Target:
-    """Without a name, it stands for whichever runtime loaded the input."""
+    """Without a name it has no limits, and the runtimes that load the input have their say."""
 
     name: str | None = None
     forbidden: tuple[str, ...] = ()  # Operators, or patterns of them such as 'Reduce*'.
     domains: Mapping[str, int] = field(default_factory=dict)  # Those that rules may import.
     opset: int | None = None  # The newest that it takes.
     ir_version: int | None = None
+    allowed: Collection[str] | None = None  # All its operators; 'domain::*' stands for a domain.
+    functions: bool = True  # Whether it can call a model's own functions.
+    limits: Limits = _NO_LIMITS
+    operators: Mapping[str, Sequence[Limits]] = field(default_factory=dict)
+    runtime: str | None = None  # The backend that runs models for it.
+    description: str = ""
 
     def forbids(self, key: str) -> bool:
         if not self.forbidden:
@@ -28,15 +61,35 @@ class Target:
         names = {spelling(key), spelling(key.rpartition("::")[2])}
         return any(fnmatchcase(n, spelling(pattern)) for pattern in self.forbidden for n in names)
 
-    def objection(self, node: Node, fact: Callable[[Value], Fact]) -> str | None:
+    def has(self, node: Node) -> bool:
+        """Whether the runtime knows the node's operator, in whatever form."""
+        if node.function is not None:
+            return self.functions
+        if self.allowed is None or node.key == "Constant":
+            return True
+        return node.key in self.allowed or f"{node.domain}::*" in self.allowed
+
+    def limits_of(self, key: str, opset: int) -> Limits:
+        in_force = [limits for limits in self.operators.get(key, ()) if limits.since <= opset]
+        return in_force[-1] if in_force else _NO_LIMITS
+
+    def objection(self, node: Node, fact: FactOf) -> str | None:
         """Why the runtime wouldn't take this node, if it wouldn't."""
         if self.forbids(node.key):
             return f"{node.key} is forbidden"
-        if node.inputs and not has_kernel(
-            node.key, dtype := fact(node.inputs[0]).dtype, node.opset
-        ):
-            return f"the runtime has no {node.key} for {dtype}"
-        return None
+        if not self.has(node):
+            return f"{self.name} has no {'functions' if node.function else node.key}"
+        return next(self.breaches(node, fact), None)
+
+    def breaches(self, node: Node, fact: FactOf) -> Iterator[str]:
+        """The limits on types, ranks and forms that the node breaks."""
+        if self.name is None or node.key == "Constant":
+            return
+        tensors = [value for value in (*node.inputs, *node.outputs) if value is not ABSENT]
+        own = self.limits_of(node.key, node.opset)
+        for limits, judged in ((self.limits, tensors), (own, [data_of(node)] if tensors else [])):
+            for breach in limits.breaches(node, judged, fact):
+                yield f"{self.name} has no {node.key} {breach}"
 
 
 def spelling(operator: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import DType
-from graphopt.verify.runtime import Feed, Results
+from graphopt.runtimes.process import Feed, Results
 
 
 class Adapter:

@@ -14,9 +14,9 @@ from graphopt.passes.precision.layers import Layer
 from graphopt.passes.precision.levels import Level
 from graphopt.passes.precision.lowering import Plan, switch_name
 from graphopt.pipeline import Unit
+from graphopt.runtimes.process import Feed, Results, RunError
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.measuring import relative_error
-from graphopt.verify.runtime import Feed, Results, RunError
 from graphopt.verify.sampling import staged_reference
 
 _QUICK_ELEMENTS = 256  # Each layer is measured on one feed: the largest up to this, if any.

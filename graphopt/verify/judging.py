@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from graphopt.io import Annotations
 from graphopt.ir import Graph, Model, Node, Value
+from graphopt.runtimes.process import Results, RunError, Runtime
 from graphopt.verify import survey
 from graphopt.verify.inputs import Style
 from graphopt.verify.measuring import NO_GAP, Gap, has_numbers
 from graphopt.verify.reference import Reference
 from graphopt.verify.rounding import Doubt, Outcome, Standard
-from graphopt.verify.runtime import Results, RunError, Runtime
 from graphopt.verify.staging import Staged, take_samples
 from graphopt.verify.trials import Trial
 

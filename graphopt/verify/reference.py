@@ -12,10 +12,10 @@ import numpy as np
 
 from graphopt.inference import Inference
 from graphopt.ir import DType, Value
+from graphopt.runtimes.process import Feed, Results, RunError, Runtime
 from graphopt.verify import survey
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.flow import Flow
-from graphopt.verify.runtime import Feed, Results, RunError, Runtime
 from graphopt.verify.staging import Staged, factor_of, take_samples
 from graphopt.verify.tracing import TRACE, Place
 

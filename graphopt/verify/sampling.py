@@ -11,11 +11,11 @@ from pathlib import Path
 from graphopt.findings import VerificationError
 from graphopt.inference import Inference, Pins, infer_model
 from graphopt.ir import Model
+from graphopt.runtimes.process import Feed, RunError, Runtime, require_runtime
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.inputs import given_feeds
 from graphopt.verify.options import VerifyOptions
 from graphopt.verify.reference import Reference
-from graphopt.verify.runtime import Feed, RunError, Runtime, require_runtime
 from graphopt.verify.trials import Trials
 
 _NO_PINS = Pins()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.inference import Inference
+from graphopt.runtimes.process import Feed, Results, RunError
 from graphopt.verify.inputs import (
     InputMaker,
     Landmarks,
@@ -21,7 +22,6 @@ from graphopt.verify.inputs import (
 from graphopt.verify.measuring import is_finite
 from graphopt.verify.options import VerifyOptions
 from graphopt.verify.reference import Reference
-from graphopt.verify.runtime import Feed, Results, RunError
 from graphopt.verify.tracing import Place
 
 

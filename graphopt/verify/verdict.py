@@ -14,6 +14,7 @@ from graphopt.io import Annotations
 from graphopt.ir import DType, Model
 from graphopt.options.assumptions import Assumption
 from graphopt.rewrite import Change
+from graphopt.runtimes.process import RunError, Runtime, require_runtime
 from graphopt.verify import survey
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.coverage import Coverage
@@ -23,7 +24,6 @@ from graphopt.verify.judging import Examination, Judge
 from graphopt.verify.options import VerifyOptions
 from graphopt.verify.reference import Reference
 from graphopt.verify.rounding import Standard
-from graphopt.verify.runtime import RunError, Runtime, require_runtime
 from graphopt.verify.sampling import INPUT_DATA_HINT, staged_reference
 from graphopt.verify.search import Search
 from graphopt.verify.tally import Tally, Verdict, failure

@@ -30,6 +30,7 @@ from graphopt.ir import settle_names
 from graphopt.pipeline import CheckEach, Unit, run_pipeline, schedule
 from graphopt.pipeline.registry import PASSES
 from graphopt.rewrite import Assumption
+from graphopt.runtimes import load_target
 from tests.passes.notation import CONSTANT, DECLARATION, model
 
 PASS_OF = {rule.name: entry.name for entry in PASSES.values() for rule in entry.rules}
@@ -136,7 +137,9 @@ def move_into_branch(graph, name):
 
 def attempt(name, proto, pinned=None, assumed=Assumption.NONE):
     """Whether the rule or pass fired, and the model if anything changed it."""
-    unit = Unit(read_model(proto), assumed=assumed | Assumption.DIM_NAMES)
+    unit = Unit(
+        read_model(proto), assumed=assumed | Assumption.DIM_NAMES, target=load_target("onnxruntime")
+    )
     for node in unit.model.graph.walk():
         node.pinned |= any(value.name == pinned for value in node.outputs)
     run_pipeline([unit], schedule([PASS_OF.get(name, name)]), [CheckEach()])

@@ -16,7 +16,7 @@ def localized(nodes, dtype="float", opset=18, replicas=4):
 @pytest.mark.parametrize(
     ("nodes", "fits", "differs"),
     [
-        (f"y = {SUM}(e)", {}, {"dtype": "int8"}),
+        (f"y = {SUM}(e)", {}, {"dtype": "bfloat16"}),
         (f"y = {tensorrt('all_reduce', 'avg')}(e)", {}, {"dtype": "int32"}),
         (
             "y = ai.graphcore.ReplicatedAllReduce<__collectiveOperator=5>(e)",

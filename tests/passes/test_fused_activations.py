@@ -1,7 +1,7 @@
 import pytest
 
 import graphopt
-from tests.rewriting import assert_becomes, assert_never_fires
+from tests.rewriting import assert_becomes, assert_never_fires, operators, optimized
 from tests.support import parse
 
 CONSTANTS = """<
@@ -82,8 +82,8 @@ def test_a_constant_that_adds_axes_stays():
 
 
 def test_no_operator_is_added_that_the_runtime_lacks():
-    text = "(double[N] x) => (double[N] y) { s = Sigmoid(x) y = Mul(x, s) }"
-    assert_becomes(text, "Sigmoid Mul", 24, ["fuse-swish"])
+    text = "(double[N] x) => (double[N] y) { s = Softplus(x) t = Tanh(s) y = Mul(x, t) }"
+    assert operators(optimized(parse(text, 18))[0].graph) == ["Softplus", "Tanh", "Mul"]
 
 
 def suggestion(body, opset):

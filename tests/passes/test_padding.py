@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from graphopt.runtimes import load_target
 from tests.passes.weighted import weighted
 from tests.rewriting import assert_becomes, assert_unchanged
 
@@ -29,7 +30,8 @@ def test_every_form_of_pad_is_read(pad, opset):
 
 
 def test_padding_moves_into_pools():
-    assert_becomes(padded(AVERAGE.format("")), "Sin AveragePool")
+    assert_becomes(padded(AVERAGE.format("")), "Sin AveragePool", target=load_target("onnxruntime"))
+    assert_unchanged(padded(AVERAGE.format("")))  # OpenCV would leave the padding out of the mean.
     assert_becomes(padded(MAX, fill=LOWEST), "Sin MaxPool", assume=["finite"])
     assert_becomes(padded(MAX, before="Relu"), "Relu MaxPool", assume=["finite"])
     assert_unchanged(padded(MAX, before="Relu"))

@@ -4,6 +4,7 @@
 
 import pytest
 
+from graphopt.runtimes import load_target
 from tests.passes.notation import model
 from tests.rewriting import assert_becomes, assert_unchanged, operators, optimized
 
@@ -156,5 +157,7 @@ def test_quantized_groups_keep_their_operator():
 
 def test_batches_are_flattened_only_on_request():
     flat = "Reshape Abs" + " Gemm Tanh" * 5 + " Shape Reshape Softmax"
-    assert_becomes(model(linear_layers(5)), flat, enable=["flatten-batches"])
+    assert_becomes(
+        model(linear_layers(5)), flat, enable=["flatten-batches"], target=load_target("onnxruntime")
+    )
     assert_unchanged(model(linear_layers(5)))

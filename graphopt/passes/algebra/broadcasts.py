@@ -8,8 +8,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from graphopt.analyses.uniformity import is_plain, uniform
-from graphopt.ir import ArrayTensor, DType, Node, Shape, Tensor, Value
+from graphopt.analyses.uniformity import uniform
+from graphopt.ir import ArrayTensor, Node, Shape, Tensor, Value
 from graphopt.ops import Binary, Elementwise, Reshaping, Trait, Unary, has_trait, is_a
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Inexact, Rewriter, same_dims
@@ -92,8 +92,7 @@ def expand_last(node: Node, edit: Rewriter) -> Value | None:
     if dtype is not edit.dtype(inner.output) and inner.key == "Expand":
         return None
     seed = _seed(inner.output, edit)
-    # The runtime can fill with bfloat16, but not expand it.
-    if seed is None or dtype is DType.BFLOAT16 or not is_plain(dtype):
+    if seed is None or not dtype:
         return None
     return edit.add("Expand", edit.copy(node, [seed[0]]).output, inner.inputs[-1])
 

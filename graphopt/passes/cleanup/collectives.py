@@ -17,8 +17,6 @@ from graphopt.rewrite import Rewriter, editable_graphs
 if TYPE_CHECKING:
     from graphopt.replica.exchanges import Exchange
 
-_SCALABLE = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16, DType.INT32, DType.INT64)
-
 
 @analysis(Replicas, "replicas")
 def _replicas(unit: Unit, graph: Graph) -> Replicas:
@@ -85,7 +83,7 @@ def _local_result(exchange: Exchange, size: int | None, x: Value, edit: Rewriter
         return x if dtype is DType.BOOL else None
     if collective.reduction == "mean":
         return x if dtype.is_float else None
-    if collective.reduction == "sum" and size is not None and dtype in _SCALABLE:
+    if collective.reduction == "sum" and size is not None and (dtype.is_float or dtype.is_integer):
         factor = np.array(size, dtype.numpy)
         if size == 1:
             return x

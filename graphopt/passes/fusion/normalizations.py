@@ -44,6 +44,8 @@ def fuse_normalization(node: Node, edit: Rewriter) -> None:
     if core is None:
         return
     shape, dtype = edit.shape(core.x) or (), edit.dtype(core.x)
+    if dtype is DType.DOUBLE:
+        return  # By the specification, the operators compute in float32 at most.
     op_type = _operator_for(edit, core, shape)
     if op_type == _INSTANCE and may_be_empty_image(edit, shape, node.graph):
         return  # ONNX Runtime's operator would read from a null pointer.

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from graphopt.analyses.uniformity import uniform
-from graphopt.ir import DType, Node, Shape, Value
+from graphopt.ir import Node, Shape, Value
 from graphopt.ops import Reshaping, is_a
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Rewriter, same_dims
@@ -22,7 +22,6 @@ rewrite = RulePass(
 )
 late = RulePass("gather-repeats", "Repeat the entries of an axis with one node.")
 
-_SELECTABLE = (DType.FLOAT, DType.DOUBLE, DType.FLOAT16, DType.INT32, DType.INT64)
 _LONGEST_TABLE = 256  # Of a constant that a rule adds, in elements.
 _SHORTEST_BLOCK = 16  # Gather copies smaller blocks more slowly than Expand does.
 
@@ -84,7 +83,7 @@ def assign_without_indices(node: Node, edit: Rewriter) -> Value | None:
         return None
     fill, dtype = uniform(edit, updates), edit.dtype(x)
     # ONNX Runtime's Where loses the sign of a zero in its first arm.
-    if fill is not None and repr(fill) != "-0.0" and dtype in _SELECTABLE and dim <= _LONGEST_TABLE:
+    if fill is not None and repr(fill) != "-0.0" and dim <= _LONGEST_TABLE:
         mask = np.zeros((dim,) + (1,) * (len(shape) - axis - 1), bool)
         mask[start:end] = True
         return edit.add("Where", mask, np.array(fill, dtype.numpy), x)

@@ -13,7 +13,7 @@ from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.pipeline import Unit
 from graphopt.prepare.opset.upgrades import ADAPTERS, Adapter, ConversionError, Draft
 from graphopt.prepare.opset.versions import ir_version_for
-from graphopt.runtimes.kernels import NO_KERNEL_FROM
+from graphopt.runtimes.consumers import last_opset_of
 
 # ONNX Runtime has these in the standard domain, also in opsets where ONNX doesn't.
 _RUNTIME_EXTRAS = (
@@ -96,8 +96,8 @@ def _convert(node: Node, version: int, facts: list[Fact]) -> None:
     oldest = find_schema(node.op_type, OLDEST_OPSET)
     if oldest is not None and oldest.since_version > node.opset:
         raise ConversionError(f"has a form from before opset {OLDEST_OPSET}")
-    if node.opset < (limit := NO_KERNEL_FROM.get(node.op_type, 0)) <= version:
-        raise ConversionError(f"runs on ONNX Runtime only up to opset {limit - 1}")
+    if (limit := last_opset_of(node.op_type, node.opset)) < version:
+        raise ConversionError(f"runs on ONNX Runtime only up to opset {limit}")
     if adapters := _adapters(node, version):
         draft = Draft(node, version, facts)
         for adapter in adapters:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
-from graphopt.analyses.uniformity import is_plain
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import Elementwise, is_a, is_pure
 from graphopt.rewrite.driver import editable_graphs
 from graphopt.rewrite.matching.quantized import reads_dequantized
 from graphopt.rewrite.rewriter import Rewriter
+from graphopt.runtimes.consumers import has_kernel
 
 
 class Layout(ABC):
@@ -114,11 +114,17 @@ def operands_of(node: Node) -> list[Value]:
 def is_movable(node: Node, layout: Layout) -> bool:
     if node.is_sink or ABSENT in node.outputs or not layout.accepts(node):
         return False
-    # A Cast has kernels for 4-bit and 8-bit float types that Reshape and Transpose lack.
     ends = (node.inputs[0], node.output) if node.key in ("Cast", "BitCast") else ()
-    if not all(is_plain(layout.edit.dtype(value)) for value in ends):
+    if not all(_can_be_rearranged(value, layout.edit) for value in ends):
         return False
     return is_pure(node) and not reads_dequantized(node)
+
+
+def _can_be_rearranged(value: Value, edit: Rewriter) -> bool:
+    """A Cast takes more types than the operators that change a layout."""
+    dtype = edit.dtype(value)
+    keys = ("Reshape", "Transpose", "Unsqueeze")
+    return all(edit.has_operator(k, dtype) and has_kernel(k, dtype, edit.opset) for k in keys)
 
 
 def move_regions(

@@ -57,12 +57,13 @@ def nonzero_dims(node: Node, edit: Rewriter) -> list[Dim]:
 
 def view_between(source: Shape | None, result: Shape, nonzero: Collection[Dim] = ()) -> View | None:
     """The one node that turns the first shape into the second, if constants can describe it."""
+    target = constant_target(source, result, nonzero)
     if source is not None:
-        if axes := added_ones(source, result):
+        # More runtimes take a Reshape than an Unsqueeze of several axes.
+        if (axes := added_ones(source, result)) and (len(axes) == 1 or target is None):
             return View("Unsqueeze", {"axes": axes})
         if axes := added_ones(result, source):
             return View("Squeeze", {"axes": axes})
-    target = constant_target(source, result, nonzero)
     return None if target is None else View("Reshape", {"shape": target})
 
 

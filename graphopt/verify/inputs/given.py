@@ -16,10 +16,10 @@ from graphopt.findings import FileError, UsageError
 from graphopt.inference import Inference
 from graphopt.ir import Array, DType, OptionalType
 from graphopt.options.values import several
+from graphopt.runtimes.process import Feed
 from graphopt.symbolic import Symbol
 from graphopt.verify.inputs.sizes import Sizes
 from graphopt.verify.options import VerifyOptions
-from graphopt.verify.runtime import Feed
 
 
 class Sample(NamedTuple):

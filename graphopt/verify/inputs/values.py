@@ -12,10 +12,10 @@ import numpy as np
 
 from graphopt.inference import Inference
 from graphopt.ir import Array, DType, MapType, OptionalType, SequenceType, TensorType, Type
+from graphopt.runtimes.process import Feed
 from graphopt.verify.inputs.landmarks import Nearby
 from graphopt.verify.inputs.roles import Profile, Role
 from graphopt.verify.inputs.sizes import Sizes, dims_of
-from graphopt.verify.runtime import Feed
 
 Setting: TypeAlias = dict[str, int]
 """A value for each switch."""

@@ -1,4 +1,4 @@
-"""Running model files on ONNX Runtime, with its own optimizations off."""
+"""Running model files on a runtime, which lives in a process of its own."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from graphopt.findings import VerificationError
+from graphopt.runtimes.worker import BACKENDS
 
 Feed: TypeAlias = dict[str, Any]
 Results: TypeAlias = dict[str, Any]
@@ -29,26 +31,33 @@ class RunError(Exception):
         self.loading = loading  # Then no other input will fare better.
 
 
-def require_runtime() -> None:
-    if find_spec("onnxruntime") is None:
+def require_runtime(name: str = "onnxruntime") -> None:
+    backend = BACKENDS[name]
+    if find_spec(backend.module) is None:
         raise VerificationError(
-            "verification needs ONNX Runtime: install graphopt's 'verify' extra, "
-            "or run pip install onnxruntime"
+            f"verification needs {backend.title}: install graphopt's '{backend.extra}' extra, "
+            f"or run pip install {backend.package}"
         )
 
 
 class Runtime:
-    def __init__(self) -> None:
+    def __init__(self, name: str = "onnxruntime", python: str = sys.executable) -> None:
+        self.backend = BACKENDS[name]
+        self._command = [python, "-P", str(Path(__file__).with_name("worker.py")), name]
         self.open_models = 2  # How many stay loaded.
         self._worker: subprocess.Popen[bytes] | None = None
         self._recent: list[str] = []
 
-    def run(self, model: Path, feed: Feed, *, fresh: bool = False) -> Results:
-        """`fresh` loads the model again, which resets its random generators."""
+    def run(
+        self, model: Path, feed: Feed, *, fresh: bool = False, outputs: Sequence[str] = ()
+    ) -> Results:
+        """`fresh` loads the model again, which resets its random generators.
+
+        Only ONNX Runtime can do without the names of all `outputs`, in their order.
+        """
         if self._worker is None:
-            command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
             pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-            self._worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere)
+            self._worker = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=nowhere)
         worker, path = self._worker, str(model)
         assert worker.stdin is not None and worker.stdout is not None
         self._recent = [*(other for other in self._recent if other != path), path]
@@ -56,7 +65,8 @@ class Runtime:
         watchdog = threading.Timer(MAX_SECONDS, worker.kill)
         watchdog.start()
         try:
-            pickle.dump((path, feed, fresh, self._recent), worker.stdin, pickle.HIGHEST_PROTOCOL)
+            request = (path, feed, list(outputs), fresh, self._recent)
+            pickle.dump(request, worker.stdin, 4)  # NumPy 1 reads NumPy 2's arrays in no later one.
             worker.stdin.flush()
             answer: Results | tuple[str, str] = pickle.load(worker.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):

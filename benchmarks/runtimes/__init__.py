@@ -1,0 +1,1 @@
+"""Measures what a runtime takes, and writes its target file."""

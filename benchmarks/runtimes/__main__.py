@@ -1,0 +1,154 @@
+"""Measure a runtime, and write its built-in target file.
+
+python -m benchmarks.runtimes opencv4 [--python PYTHON_THAT_HAS_IT]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs
+
+from benchmarks.runtimes import kernels
+from benchmarks.runtimes.measuring import OLDEST_OPSET, TYPES, Bench, limits_of, versions_of
+from benchmarks.runtimes.probes import Probe, Trial, x
+from benchmarks.runtimes.samples import PLAIN
+from graphopt.ir import DType
+from graphopt.runtimes.files import FOLDER
+from graphopt.runtimes.process import Runtime
+
+BACKEND_OF = {
+    "onnxruntime": "onnxruntime",
+    "onnxruntime-1.15": "onnxruntime",
+    "openvino": "openvino",
+    "opencv4": "opencv",
+}
+HIGHEST_RANK = 8
+_VERSION = """import importlib.metadata as m
+print(m.version(m.packages_distributions()["{module}"][0]))"""
+_CALL = """<ir_version: 8, opset_import: ["" : 17, "own" : 1]>
+    g (float[2,3] x) => (float[2,3] y) { y = own.Twice(x) }
+    <domain: "own", opset_import: ["" : 17]> Twice (a) => (b) { b = Add(a, a) }"""
+
+
+def measure(name: str, bench: Bench) -> dict[str, Any]:
+    is_onnxruntime = BACKEND_OF[name] == "onnxruntime"
+    opsets = range(OLDEST_OPSET, defs.onnx_opset_version() + 1)
+    newest = max(opset for opset in opsets if bench.takes(PLAIN["Relu"], opset, DType.FLOAT))
+    types = [t for t in TYPES if any(bench.takes(PLAIN["Cast"], o, t) for o in (13, newest))]
+    if not is_onnxruntime:  # They take any Cast, and compute in a type of their own choice.
+        types = [dtype for dtype in types if dtype.bits >= 8 and "float8" not in dtype.label]
+    standard = sorted({s.name for s in defs.get_all_schemas() if not s.domain} - {"Constant"})
+    operators = {}
+    for op_type in standard:
+        print(op_type, end=" ", file=sys.stderr, flush=True)
+        operators[op_type] = limits_of(op_type, bench, newest, types, is_onnxruntime)
+    operators = {k: v for k, v in operators.items() if not all("missing" in e for e in v)}
+    if not is_onnxruntime:  # They load any opset, but know only up to their newest operator.
+        newest = max(versions_of(op_type)[0] for op_type in operators)
+        operators = {k: [e for e in v if e["since"] <= newest] for k, v in operators.items()}
+    call = Trial(onnx.parser.parse_model(_CALL), {"x": np.ones((2, 3), np.float32)})
+    table = {
+        "opset": newest,
+        "ir-version": _newest_ir_version(bench),
+        "functions": bench.passes(call),
+        "types": [str(dtype) for dtype in types] if is_onnxruntime else None,
+        "ranks": _ranks(bench),
+        "allow-op": list(operators),
+        "operators": operators,
+    }
+    if name == "onnxruntime":
+        kernels.add_registry(table)
+    elif is_onnxruntime:  # It can't list its kernels.
+        table["allow-op"] = [*operators, "ai.onnx.ml::*", "com.microsoft::*"]
+    return {key: value for key, value in table.items() if value not in (None, [])}
+
+
+def _relu() -> Trial:
+    trial = PLAIN["Relu"].trial(13, DType.FLOAT)
+    assert trial is not None
+    return trial
+
+
+def _newest_ir_version(bench: Bench) -> int:
+    trial = _relu()
+    trial.model.ir_version = onnx.IR_VERSION
+    while not bench.passes(trial):
+        trial.model.ir_version -= 1
+    return int(trial.model.ir_version)
+
+
+def _ranks(bench: Bench) -> list[int] | None:
+    probes = [Probe("Add", (x(*[2] * rank),) * 2) for rank in range(HIGHEST_RANK + 1)]
+    ranks = [rank for rank, probe in enumerate(probes) if bench.takes(probe, 13, DType.FLOAT)]
+    return None if len(ranks) == len(probes) else ranks
+
+
+def as_toml(table: dict[str, Any]) -> str:
+    """Each operator gets one line, which the loader relies on."""
+    lines = ["# Written by `python -m benchmarks.runtimes`, from runs on the runtime itself."]
+    for key, value in table.items():
+        if isinstance(value, list) and len(json.dumps(value)) > 80:
+            items = " ".join(f"{json.dumps(item)}," for item in value)
+            rows = textwrap.wrap(items, 96, break_on_hyphens=False)
+            lines += [f"{key} = [", *(f"    {row}" for row in rows), "]"]
+        elif key != "operators":
+            lines.append(f"{key} = {_inline(value)}")
+    lines += ["", "[operators]"]
+    for key, entries in table["operators"].items():
+        if changes := _changes(entries):
+            lines.append(f"{_key(key)} = {_inline(changes if changes[1:] else changes[0])}")
+    return "\n".join([*lines, ""])
+
+
+def _changes(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those that differ from the one before. The first holds for older opsets too."""
+    changes, last = [], {}
+    for index, entry in enumerate(entries):
+        limits = {key: value for key, value in entry.items() if key != "since"}
+        if limits != last:
+            changes.append(entry if index else limits)
+        last = limits
+    return changes
+
+
+def _key(key: str) -> str:
+    return json.dumps(key) if "." in key else key
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(k)} = {_inline(v)}" for k, v in value.items()) + " }"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=BACKEND_OF)
+    parser.add_argument("--python", default=sys.executable, help="one that has the runtime")
+    args = parser.parse_args()
+    runtime = Runtime(BACKEND_OF[args.target], args.python)
+    module = runtime.backend.module
+    asking = _VERSION.format(module=module)
+    version = subprocess.check_output([args.python, "-c", asking], text=True).strip()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(runtime, Path(folder), is_judge=args.target == "onnxruntime")
+        table = {
+            "description": f"{runtime.backend.title} {version}, on the CPU",
+            "runtime": BACKEND_OF[args.target],
+            **measure(args.target, bench),
+        }
+    (FOLDER / f"{args.target}.toml").write_text(as_toml(table))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,300 @@
+"""For each operator a plain use, and a probe for each form that some runtime may refuse."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from benchmarks.runtimes.probes import Fed, Probe, Same, w, x
+from graphopt.ir import DType
+
+PLAIN: dict[str, Probe] = {}
+FORMS: dict[str, list[tuple[str, Probe]]] = defaultdict(list)
+
+_latest: list[Probe] = []
+
+
+def plain(op_types: str, *operands: Any, **settings: Any) -> None:
+    _latest[:] = [Probe(op_type).but(*operands, **settings) for op_type in op_types.split()]
+    PLAIN.update((probe.op_type, probe) for probe in _latest)
+    form("dynamic(inputs)", dynamic=True)
+
+
+def form(text: str, *operands: Any, **settings: Any) -> None:
+    """A variation of the operators last named. A form may have several, and must pass all."""
+    for probe in _latest:
+        FORMS[probe.op_type].append((text, probe.but(*operands, **settings)))
+
+
+IMAGE, CUBE, ROWS = x(2, 4, 6, 6), x(2, 3, 4), x(3, 4)
+MASK = np.arange(24).reshape(2, 3, 4) % 5 < 2
+U8, I8 = np.uint8, np.int8
+
+# Elementwise
+
+plain("Abs Atan Asinh Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor HardSigmoid HardSwish", CUBE)
+plain("Identity IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh", CUBE)
+plain("Softplus Softsign Tanh ThresholdedRelu Dropout Not BitwiseNot", CUBE)
+plain("Acos Asin Atanh Log Log1p Reciprocal Sqrt Tan", x(2, 3, 4, low=0.1, high=0.9))
+plain("Acosh", x(2, 3, 4, low=1.1))
+plain("Swish", CUBE, alpha=1.5)
+plain("Gelu", CUBE)
+form("approximate = tanh", approximate="tanh")
+plain("Clip", CUBE, min=Same(1), max=Same(2))
+form("not given(min)", min=None)
+form("not given(max)", max=None)
+form("computed(min)", min=Fed(-1.0))
+form("computed(max)", max=Fed(1.5))
+plain("Cast", CUBE, to=1)
+for integer in (DType.INT32, DType.INT64):
+    form(f"type() = float32 and type(outputs) = {integer}", to=int(integer))
+form("type() != bool and type(outputs) = bool", to=int(DType.BOOL))
+plain("CastLike", CUBE, Fed([1.0]))
+plain("PRelu", IMAGE, w(4, 1, 1))
+form("computed(slope)", IMAGE, x(4, 1, 1))
+form("rank(slope) = 1 and size(slope) > 1", x(2, 4, 4, 4), w(4))
+
+for names, settings in (
+    ("Add Sub Mul Div Max Min Sum Mean Pow Equal Less Greater LessOrEqual GreaterOrEqual", {}),
+    ("And Or Xor BitwiseAnd BitwiseOr BitwiseXor", {}),
+    ("Mod", {"fmod": 1}),
+    ("BitShift", {"direction": "LEFT"}),
+):
+    plain(names, x(2, 3, 4, low=0.5), x(2, 3, 4, low=0.5), **settings)
+    form("constant(inputs)", x(2, 3, 4, low=0.5), w(3, 1, low=0.5))
+    form("broadcast(inputs)", x(2, 1, 4, low=0.5), x(3, 1, low=0.5))
+    form("count(inputs) > 2", CUBE, CUBE, CUBE)
+    form("integer(inputs) and constant(inputs)", CUBE, w(3, 1), dtype=DType.INT64)
+plain("Where", Fed(MASK), CUBE, CUBE)
+form("constant(condition)", MASK, CUBE, CUBE)
+form("broadcast(inputs)", Fed(MASK[:, :1]), w(), CUBE)
+form("integer() and constant(inputs)", Fed(MASK), w(1), CUBE, dtype=DType.INT64)
+
+# Shapes and layout
+
+plain("Reshape", CUBE, shape=[0, 2, -1])
+form("computed(shape)", shape=Fed([4, 6]))
+form("allowzero = 1", shape=[4, 6], allowzero=1)
+plain("Flatten", IMAGE)
+form("axis = 0", axis=0)
+form("axis > 1", axis=2)
+form("axis < 0", axis=-1)
+plain("Squeeze", x(2, 1, 3, 1), axes=[1])
+form("len(axes) > 1", axes=[1, 3])
+form("axes < 0", axes=[-1])
+form("not given(axes)", axes=None)
+plain("Unsqueeze", CUBE, axes=[1])
+form("len(axes) > 1", axes=[0, 2])
+form("axes < 0", axes=[-1])
+plain("Transpose", CUBE, perm=[1, 2, 0])
+form("not given(perm)", perm=None)
+plain("Expand", x(2, 1, 4), shape=[2, 3, 4])
+form("computed(shape)", shape=Fed([2, 3, 4]))
+form("shape = 1", shape=[1, 3, 1])
+plain("Tile", x(1, 3, 4), repeats=[2, 1, 1])
+form("repeats > 1", CUBE, repeats=[1, 2, 3])
+form("computed(repeats)", repeats=Fed([1, 2, 3]))
+plain("Concat", CUBE, x(2, 5, 4), axis=1)
+form("axis < 0", axis=-2)
+form("constant(inputs)", w(2, 1, 4), CUBE)
+form("integer() and constant(inputs)", w(2, 1, 4), CUBE, dtype=DType.INT64)
+form("size(inputs) = 0", CUBE, x(2, 0, 4))
+plain("Split", x(2, 6, 4), axis=1, outputs=2)
+form("axis < 0", axis=-1)
+form("given(split)", split=[2, 4])
+form("computed(split)", split=Fed([2, 4]))
+plain("Slice", x(2, 6, 4), starts=[1], ends=[4], axes=[1])
+form("axes < 0", axes=[-2])
+form("starts < 0", starts=[-3], ends=[2**63 - 1])
+form("ends < 0", ends=[-1])
+form("len(axes) > 1", starts=[1, 1], ends=[2, 3], axes=[0, 2])
+form("not given(axes)", starts=[1, 1], ends=[2, 3], axes=None)
+form("steps > 1", steps=[2])
+form("steps < 0", starts=[4], ends=[1], steps=[-1])
+form("computed(starts)", starts=Fed([1]))
+form("computed(ends)", ends=Fed([4]))
+plain("Pad", IMAGE, pads=[0, 0, 1, 2, 0, 0, 2, 1])
+for mode in ("reflect", "edge", "wrap"):
+    form(f"mode = {mode}", mode=mode)
+form("pads < 0", pads=[0, 0, -1, 2, 0, 0, 2, 1])
+form("given(axes)", pads=[1, 2], axes=[2])
+form("constant_value != 0", constant_value=Same(2))
+form("computed(pads)", pads=Fed([0, 0, 1, 2, 0, 0, 2, 1]))
+plain("DepthToSpace SpaceToDepth", x(1, 8, 4, 4), blocksize=2)
+form("mode = CRD", mode="CRD")
+plain("Trilu", CUBE)
+plain("Size", CUBE)
+plain("Shape", CUBE, then=("Reshape", x(4, 6)))
+form("start != 0", start=1, then=("Reshape", x(2, 6)))
+form("given(end)", end=2, then=("Reshape", x(1, 6)))
+plain("ConstantOfShape", [2, 3], then=("Add", x(2, 3)))
+form("computed(input)", Fed([2, 3]))
+plain("Range", Same(1), Same(7), Same(2), then=("Add", x(2, 3)))
+form("computed(limit)", 1, Fed(7), 2, then=None)
+
+# Indexing
+
+plain("Gather", CUBE, [2, 0], axis=2)
+form("back(axis) != -1", axis=1)
+form("rank(indices) = 0", CUBE, 1)
+form("rank(indices) > 1", CUBE, [[2, 0], [1, 1]])
+form("indices < 0", CUBE, [-1, 0])
+form("axis < 0", axis=-1)
+form("computed(indices)", w(3, 4), Fed([[2, 0], [1, 1]]), axis=0)
+form("integer() and constant(data)", w(3, 4), Fed([[2, 0]]), axis=0, dtype=DType.INT64)
+form("type() = string and back(axis) != -1", ROWS, 1, axis=0, dtype=DType.STRING)
+plain("GatherElements", ROWS, [[2, 0, 1, 1]])
+form("computed(indices)", ROWS, Fed([[2, 0, 1, 1]]))
+form("indices < 0", ROWS, [[-1, 0, 1, 1]])
+plain("GatherND", CUBE, [[1, 2], [0, 1]])
+form("computed(indices)", CUBE, Fed([[1, 2], [0, 1]]))
+form("batch_dims > 0", CUBE, [[1], [2]], batch_dims=1)
+plain("ScatterElements Scatter", ROWS, [[2, 0, 1, 1]], x(1, 4))
+form("reduction != none", reduction="add")
+plain("ScatterND", ROWS, [[2], [0]], x(2, 4))
+form("reduction != none", reduction="add")
+plain("OneHot", Fed([0, 2, 1]), 3, Same([0, 1]))
+plain("NonZero", CUBE)
+plain("TopK", CUBE, K=[2], outputs=2)
+form("computed(K)", K=Fed([2]))
+form("largest = 0", largest=0)
+
+# Reductions and normalizations
+
+plain(
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+    "ReduceSum ReduceSumSquare",
+    x(2, 3, 2, low=0.5),
+    axes=[1],
+)
+form("axes < 0", axes=[-1])
+form("len(axes) > 1", axes=[0, 2])
+form("keepdims = 0", keepdims=0)
+form("not given(axes)", axes=None)
+plain("ArgMax ArgMin", CUBE, axis=1)
+form("axis < 0", axis=-1)
+form("keepdims = 0", keepdims=0)
+plain("CumSum", CUBE, axis=2)
+form("back(axis) != -1", axis=1)
+form("axis < 0", axis=-1)
+form("reverse = 1", reverse=1)
+form("exclusive = 1", exclusive=1)
+plain("Softmax LogSoftmax Hardmax", CUBE, axis=2)
+form("back(axis) != -1", axis=1)
+form("axis < 0", axis=-1)
+form("not given(axis) and rank() > 2", axis=None)
+plain("LayerNormalization", CUBE, w(4), w(4))
+form("not given(B)", CUBE, w(4))
+form("back(axis) != -1", CUBE, w(3, 4), w(3, 4), axis=1)
+form("computed(Scale)", CUBE, x(4), w(4))
+form("count(outputs) > 1", outputs=3)
+plain("RMSNormalization", CUBE, w(4))
+form("back(axis) != -1", CUBE, w(3, 4), axis=1)
+plain("BatchNormalization", IMAGE, w(4), w(4), w(4), w(4, low=0.5))
+form("computed(scale)", IMAGE, x(4), w(4), w(4), w(4, low=0.5))
+plain("InstanceNormalization", IMAGE, w(4), w(4))
+form("rank() = 3", x(2, 4, 6), w(4), w(4))
+plain("GroupNormalization", IMAGE, w(4), w(4), num_groups=2)
+plain("LRN", IMAGE, size=3)
+plain("LpNormalization MeanVarianceNormalization", IMAGE)
+
+# Products
+
+plain("MatMul", CUBE, w(4, 5))
+form("computed(B)", CUBE, x(2, 4, 5))
+form("constant(A)", w(5, 3), CUBE)
+form("rank(A) = 1", x(4), w(4, 5))
+form("rank(B) = 1", CUBE, w(4))
+plain("Gemm", ROWS, w(4, 5), w(5))
+form("computed(B)", ROWS, x(4, 5), w(5))
+form("computed(C)", ROWS, w(4, 5), x(3, 5))
+form("not given(C)", ROWS, w(4, 5))
+form("constant(A)", w(3, 4), x(4, 5), w(5))
+form("transA = 1", x(4, 3), w(4, 5), w(5), transA=1)
+form("alpha != 1", alpha=0.5)
+form("beta != 1", beta=0.5)
+plain("Einsum", CUBE, x(2, 4, 5), equation="bij,bjk->bik")
+form("constant(inputs)", CUBE, w(2, 4, 5))
+plain("Attention", x(1, 2, 3, 4), x(1, 2, 5, 4), x(1, 2, 5, 4))
+form("given(attn_mask)", attn_mask=x(3, 5))
+form("is_causal = 1", is_causal=1)
+form("rank() = 3", CUBE, CUBE, CUBE, q_num_heads=2, kv_num_heads=2)
+plain("RotaryEmbedding", x(1, 2, 3, 4), x(1, 3, 2), x(1, 3, 2))
+form("interleaved = 1", interleaved=1)
+
+# Windows
+
+for name, weights in (("Conv", (6, 4)), ("ConvTranspose", (4, 6))):
+    plain(name, IMAGE, w(*weights, 3, 3), w(6), kernel_shape=[3, 3])
+    form("not given(kernel_shape)", kernel_shape=None)
+    form("computed(W)", IMAGE, x(*weights, 3, 3))
+    form("rank() = 3", x(2, 4, 6), w(*weights, 3), kernel_shape=[3])
+    form("rank() = 5", x(1, 4, 4, 4, 4), w(*weights, 3, 3, 3), kernel_shape=[3, 3, 3])
+    form("dilations > 1", dilations=[2, 2])
+    form("group > 1", IMAGE, w(4, 2, 3, 3), group=2)
+    form("pads > 0", pads=[1, 0, 2, 1])
+    form("output_padding > 0", output_padding=[1, 1], strides=[2, 2])
+    for padding in ("SAME_UPPER", "SAME_LOWER"):
+        form(f"auto_pad = {padding}", auto_pad=padding, strides=[2, 2])
+plain("MaxPool AveragePool LpPool", IMAGE, kernel_shape=[3, 3], strides=[2, 2])
+form("pads > 0", pads=[1, 1, 1, 1])
+form("pads > 0", pads=[1, 1, 1, 1], producer="pytorch")
+form("ceil_mode = 1", ceil_mode=1)
+form("dilations > 1", dilations=[2, 2])
+form("count_include_pad = 1 and pads > 0", count_include_pad=1, pads=[1, 1, 1, 1])
+form("count(outputs) > 1", outputs=2)
+form("rank() = 3", x(2, 4, 6), kernel_shape=[3], strides=[2])
+form("auto_pad = SAME_LOWER", auto_pad="SAME_LOWER")
+plain("GlobalAveragePool GlobalMaxPool GlobalLpPool", IMAGE)
+form("rank() = 3", CUBE)
+plain("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 2.0], mode="nearest")
+form("not given(mode)", mode=None)
+plain("Resize", IMAGE, roi=np.zeros(0), scales=[1.0, 1.0, 2.0, 2.0], mode="nearest")
+form("not given(mode)", mode=None)
+SIZES: dict[str, Any] = {"scales": np.zeros(0), "sizes": [2, 4, 9, 10]}
+form("mode = cubic", mode="cubic")
+form("rank() = 3", CUBE, scales=[1.0, 1.0, 2.0])
+form("computed(sizes)", scales=np.zeros(0), sizes=Fed([2, 4, 12, 12]))
+form("given(axes)", scales=[2.0, 2.0], axes=[2, 3])
+form("antialias = 1", mode="linear", antialias=1, scales=[1.0, 1.0, 0.5, 0.5])
+for way in ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"):
+    text = f"coordinate_transformation_mode = {way}"
+    form(f"mode = linear and {text}", mode="linear", coordinate_transformation_mode=way, **SIZES)
+    for rounding in ("floor", "round_prefer_floor"):
+        settings = {"coordinate_transformation_mode": way, "nearest_mode": rounding, **SIZES}
+        form(f"mode = nearest and {text} and nearest_mode = {rounding} and sizes", **settings)
+form(
+    "mode = linear and coordinate_transformation_mode = half_pixel and "
+    "not given(coordinate_transformation_mode)",
+    mode="linear",
+)
+plain("GridSample", IMAGE, Fed(np.linspace(-1, 1, 36).reshape(2, 3, 3, 2)))
+
+for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+    both = w(2, 5 * gates, 4), w(2, 5 * gates, 5), w(2, 10 * gates)
+    one = [weights._replace(shape=(1, *weights.shape[1:])) for weights in both]
+    plain(name, x(3, 2, 4, low=-1, high=1), *one, hidden_size=5)
+    form("not given(B)", x(3, 2, 4), *one[:2])
+    form("direction = bidirectional", x(3, 2, 4), *both, direction="bidirectional")
+    form("direction = reverse", direction="reverse")
+    form("computed(initial_h)", initial_h=x(1, 2, 5))
+    form("given(sequence_lens)", sequence_lens=np.array([3, 2], np.int32))
+    form("linear_before_reset = 1", linear_before_reset=1)
+
+plain("MaxRoiPool", IMAGE, [[0.0, 0.0, 0.0, 4.0, 4.0]], pooled_shape=[2, 2])
+
+# Chance, where only loading and running are judged
+
+plain("RandomNormal RandomUniform", shape=[2, 3])
+plain("RandomNormalLike RandomUniformLike Multinomial", ROWS)
+
+# Quantization
+
+plain("QuantizeLinear", CUBE, Same(0.125), U8(128))
+form("size(y_scale) > 1", CUBE, [0.125, 0.25, 0.5], np.zeros(3, I8))
+plain("DequantizeLinear", CUBE, 0.125, Same(2), dtype=DType.UINT8)
+form("size(x_scale) > 1", CUBE, [0.125, 0.25, 0.5], Same([0, 0, 0]))
+plain("DynamicQuantizeLinear", CUBE, outputs=3)
+plain("MatMulInteger", CUBE, np.arange(20, dtype=I8).reshape(4, 5), dtype=DType.UINT8)

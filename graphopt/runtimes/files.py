@@ -1,0 +1,95 @@
+"""Target files: the built-in ones, and those that users write."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graphopt.findings import UsageError
+from graphopt.runtimes.forms import Form
+from graphopt.runtimes.target import DTYPES, Limits, Target
+
+FOLDER = Path(__file__).with_name("targets")
+NAMES = ("onnxruntime", "onnxruntime-1.15", "openvino", "opencv4", "tensorrt")
+
+
+def load_target(given: str | os.PathLike[str] | None, forbidden: Sequence[str] = ()) -> Target:
+    """A built-in target by its name, or the one that a file describes, less these operators."""
+    target = Target() if given is None else _named(given)
+    return replace(target, forbidden=(*target.forbidden, *forbidden))
+
+
+def _named(given: str | os.PathLike[str]) -> Target:
+    if isinstance(given, str) and given.lower() in NAMES:
+        return built_in(given.lower())
+    path = Path(given)
+    if not path.suffix.lower().startswith(".t") and len(path.parts) < 2 and not path.is_file():
+        raise UsageError.unknown("target", str(given), NAMES)
+    from graphopt.runtimes.validation import checked_table
+
+    table = checked_table(path)
+    operators = {key: _entries(entry) for key, entry in table.get("operators", {}).items()}
+    return _target(path.stem, table, operators)
+
+
+@cache
+def built_in(name: str) -> Target:
+    head, _, lines = (FOLDER / f"{name}.toml").read_text("utf-8").partition("\n[operators]\n")
+    return _target(name, tomllib.loads(head), _OperatorLines(lines))
+
+
+class _OperatorLines(Mapping[str, Sequence[Limits]]):
+    """Every run asks about a few operators, so only their lines are parsed."""
+
+    def __init__(self, text: str) -> None:
+        pairs = (line.partition(" = ") for line in text.splitlines())
+        self._lines = {key.strip('"'): entry for key, _, entry in pairs if entry}
+        self._parsed: dict[str, Sequence[Limits]] = {}
+
+    def __getitem__(self, key: str) -> Sequence[Limits]:
+        if key not in self._parsed:
+            self._parsed[key] = _entries(tomllib.loads(f"it = {self._lines[key]}")["it"])
+        return self._parsed[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+
+def _target(name: str, table: dict[str, Any], operators: Mapping[str, Sequence[Limits]]) -> Target:
+    return Target(
+        name=name,
+        description=table.get("description", ""),
+        runtime=table.get("runtime"),
+        opset=table.get("opset"),
+        ir_version=table.get("ir-version"),
+        forbidden=tuple(table.get("forbid-op", ())),
+        allowed=frozenset(table["allow-op"]) if "allow-op" in table else None,
+        functions=table.get("functions", True),
+        domains=table.get("domains", {}),
+        limits=_limits(table),
+        operators=operators,
+    )
+
+
+def _entries(entry: dict[str, Any] | list[dict[str, Any]]) -> list[Limits]:
+    tables = entry if isinstance(entry, list) else [entry]
+    return sorted(map(_limits, tables), key=lambda limits: limits.since)
+
+
+def _limits(table: dict[str, Any]) -> Limits:
+    return Limits(
+        since=table.get("since", 1),
+        missing=table.get("missing", False),
+        expanded=[DTYPES[name] for name in table.get("expanded", ())],
+        types=frozenset(DTYPES[name] for name in table["types"]) if "types" in table else None,
+        ranks=table.get("ranks"),
+        forms=[Form.parse(text) for text in table.get("forbid-form", ())],
+    )

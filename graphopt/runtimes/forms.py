@@ -1,0 +1,135 @@
+"""Forms of an operator, as a target file names them: 'len(axes) > 1 and computed(data)'."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from graphopt.findings import UsageError
+from graphopt.ir import ABSENT, Node, Value
+from graphopt.ops import Fact
+from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
+from graphopt.ops.core.signatures import attribute_of, schema_of
+
+FactOf: TypeAlias = Callable[[Value], Fact]
+
+_CLAUSE = r"(not )?(?:(\w+)\((\w*)\)|(\w+))(?: *(!=|<=|>=|=|<|>) *([\w.+-]+))?"
+_RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_TYPED_BY_OUTPUT = ("Where", "ConstantOfShape", "OneHot", "EyeLike")
+
+
+def data_of(node: Node) -> Value:
+    """The tensor that a node works on, whose type and rank a runtime's limits speak of."""
+    return node.output if node.key in _TYPED_BY_OUTPUT or not node.inputs else node.inputs[0]
+
+
+class _Subject(NamedTuple):
+    """A node, and what can be said of the input or attribute `name`. What is unknown is empty."""
+
+    node: Node
+    fact: FactOf
+    name: str
+
+    def tensors(self) -> Sequence[Value]:
+        node = self.node
+        if self.name in ("", "inputs", "outputs"):
+            given = getattr(node, self.name) if self.name else [data_of(node)]
+        else:
+            schema = schema_of(node)
+            names = [formal.name for formal in schema.inputs] if schema else []
+            given = [v for name, v in zip(names, node.inputs, strict=False) if name == self.name]
+        return [value for value in given if value is not ABSENT]
+
+    def facts(self) -> list[Fact]:
+        return [self.fact(value) for value in self.tensors()]
+
+    def value(self) -> Sequence[Any]:
+        for fact in self.facts():
+            small = fact.constant is not None and fact.constant.size <= MAX_TRACKED_ELEMENTS
+            return fact.constant.numpy().ravel().tolist() if fact.constant and small else ()
+        given = attribute_of(self.node, self.name)
+        return () if given is None else given if isinstance(given, tuple) else (given,)
+
+    def axes(self, from_end: bool) -> list[int]:
+        shape = self.fact(data_of(self.node)).shape
+        return [axis % len(shape) - from_end * len(shape) for axis in self.value()] if shape else []
+
+    def broadcast(self) -> list[bool]:
+        result = self.fact(self.node.output).shape
+        return [f.shape != result for f in self.facts() if None not in (f.shape, result)]
+
+
+# A clause holds if one of the term's answers does.
+TERMS: dict[str, Callable[[_Subject], Sequence[Any]]] = {
+    "value": _Subject.value,
+    "len": lambda x: [len(x.value())],
+    "front": lambda x: x.axes(from_end=False),
+    "back": lambda x: x.axes(from_end=True),
+    "given": lambda x: [bool(x.tensors()) or x.name in x.node.attributes],
+    "count": lambda x: [len(x.tensors())],
+    "type": lambda x: [str(f.dtype) for f in x.facts() if f.dtype],
+    "integer": lambda x: [f.dtype.is_integer for f in x.facts()],
+    "rank": lambda x: [len(f.shape) for f in x.facts() if f.shape is not None],
+    "size": lambda x: [f.size for f in x.facts() if f.size is not None],
+    "dynamic": lambda x: [f.size is None for f in x.facts()],
+    "constant": lambda x: [f.constant is not None for f in x.facts()],
+    "computed": lambda x: [f.constant is None for f in x.facts()],
+    "broadcast": _Subject.broadcast,
+}
+
+
+class _Clause(NamedTuple):
+    negated: bool
+    term: str
+    name: str
+    relation: str | None
+    operand: float | str
+
+    def holds(self, node: Node, fact: FactOf) -> bool:
+        answers = TERMS[self.term](_Subject(node, fact, self.name))
+        return any(map(self._fits, answers)) != self.negated
+
+    def _fits(self, answer: Any) -> bool:
+        if self.relation is None:
+            return bool(answer)
+        kind = str if isinstance(self.operand, str) else int | float
+        return isinstance(answer, kind) and _RELATIONS[self.relation](answer, self.operand)
+
+
+class Form(NamedTuple):
+    text: str
+    clauses: tuple[_Clause, ...]
+
+    @staticmethod
+    def parse(text: str) -> Form:
+        text = " ".join(text.split())
+        return Form(text, tuple(map(_clause, text.split(" and "))))
+
+    @property
+    def names(self) -> list[str]:
+        """The inputs and attributes that it speaks of."""
+        return [c.name for c in self.clauses if c.name not in ("", "inputs", "outputs")]
+
+    def describes(self, node: Node, fact: FactOf) -> bool:
+        return all(clause.holds(node, fact) for clause in self.clauses)
+
+
+def _clause(text: str) -> _Clause:
+    if (match := re.fullmatch(_CLAUSE, text)) is None:
+        raise UsageError(
+            f"can't read the form {text!a}: write it as 'mode = cubic' or 'rank() > 4'"
+        )
+    negated, term, argument, name, relation, operand = match.groups()
+    if term and term not in TERMS:
+        raise UsageError.unknown("term", term, TERMS)
+    operand = float(operand) if re.fullmatch(r"[+-]?\d+(\.\d+)?", operand or "") else operand or ""
+    return _Clause(bool(negated), term or "value", name or argument, relation, operand)
