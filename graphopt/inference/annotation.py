@@ -77,10 +77,15 @@ def restate_input(inference: Inference, value: Value, *, name_dims: bool) -> Non
     for declared, dim in zip(stated.shape.dim, shape, strict=True):
         if isinstance(dim, int):
             declared.dim_value = dim
-        elif name_dims and not dim.opaque:
+        elif name_dims and not dim.opaque and _is_outdated(inference, declared.dim_param):
             declared.dim_param = inference.symbols.text(dim)
     if info != value.info:
         value.info = info
+
+
+def _is_outdated(inference: Inference, name: str) -> bool:
+    """Whether an input dim has no name, or one like `past + seq` that a pin may have outdated."""
+    return bool(inference.symbols.pinned) or inference.symbols.meaning_of(name) is None
 
 
 def restate_pinned_outputs(inference: Inference) -> None:

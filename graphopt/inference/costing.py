@@ -24,7 +24,7 @@ from graphopt.ir import (
     tensors_in,
 )
 from graphopt.ops import multiply_adds, operator_of
-from graphopt.symbolic import Dim, Expr, evaluate, maximum
+from graphopt.symbolic import Dim, evaluate, maximum, symbols_of
 from graphopt.symbolic.expr import Monomial, polynomial, terms_of
 
 # Tried in this order for a free input dim. One that leads an input is a batch, and starts at 1.
@@ -85,8 +85,8 @@ def _example_sizes(inference: Inference) -> tuple[dict[str, int], bool]:
     for value in inference.model.graph.inputs:
         for tensor in tensors_in(inference.fact(value).type):
             for axis, dim in enumerate(tensor.shape or ()):
-                if isinstance(dim, Expr) and not dim.opaque:
-                    sizes.setdefault(str(dim), _SIZES[0] if axis else 1)
+                for name in sorted(each.name for each in symbols_of([dim]) if not each.opaque):
+                    sizes.setdefault(name, _SIZES[0] if axis else 1)
     if not sizes:
         return sizes, True
     always, unless_empty = demanded(inference)

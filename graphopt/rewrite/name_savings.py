@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from graphopt.analyses import Queries
+from graphopt.inference.constraints.indices import lookups
 from graphopt.ir import Node, Shape
 from graphopt.ops import is_pure
 from graphopt.rewrite.building.reshapes import constant_target
-from graphopt.symbolic import Dim, as_declared, symbols_of
+from graphopt.symbolic import Dim, as_declared, product, symbols_of
 
 
 def kept_for_names(ask: Queries) -> list[Node]:
@@ -20,6 +22,10 @@ def kept_for_names(ask: Queries) -> list[Node]:
     spared: dict[Node, None] = {}
     unread: set[tuple[Node, int]] = set()
     sizes: dict[Hashable, Shape] = {}
+    for node, needed, size, _ in lookups(ask.inference):
+        if needed != size and as_declared(needed) == as_declared(size) and _keeps_count(node, ask):
+            unread.add((node, 1))
+            spared[node] = None
     for node in graph:
         if node.key in ("Reshape", "Expand") and len(node.inputs) == 2:
             source, result = ask.shape(node.inputs[0]), ask.shape(node.output)
@@ -30,6 +36,9 @@ def kept_for_names(ask: Queries) -> list[Node]:
                 spared[node] = None
             if (before, after) != (source, result) and _needs_no_sizes(node, before, after):
                 unread.add((node, 1))
+            if result != after and (first := _undone_by(node, after, ask)) is not None:
+                spared |= dict.fromkeys([first, node])
+                unread.update([(first, 1), (node, 1)])
         elif len(node.outputs) == 1 and (fact := ask.fact(node.output)).symbolic is not None:
             elements = tuple(fact.symbolic.flat)
             key = fact.type, _declared(elements) if fact.dtype.is_integer else elements
@@ -46,6 +55,22 @@ def kept_for_names(ask: Queries) -> list[Node]:
 
 def _declared(dims: Iterable[Dim]) -> Shape:
     return tuple(map(as_declared, dims))
+
+
+def _keeps_count(node: Node, ask: Queries) -> bool:
+    """Whether a lookup would only count through its table, as is done with a mask."""
+    table, result = ask.shape(node.inputs[0]), ask.shape(node.outputs[0])
+    if table is None or result is None:
+        return False
+    return as_declared(product(table)) == as_declared(product(result))
+
+
+def _undone_by(node: Node, result: Shape, ask: Queries) -> Node | None:
+    """The first of Reshape(Transpose(Reshape(x))), if all three would only permute x."""
+    middle = node.inputs[0].produced_by("Transpose")
+    first = middle and middle.inputs[0].produced_by("Reshape")
+    source = first and ask.shape(first.inputs[0])
+    return first if source and Counter(_declared(source)) == Counter(result) else None
 
 
 def _needs_no_sizes(node: Node, source: Shape, result: Shape) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import numpy_helper
 
-from tests.fuzzing.builder import I32, I64, INT64_MAX, Tensor
+from tests.fuzzing.builder import I32, I64, INT64_MAX, STRING, Tensor
 from tests.fuzzing.sizes import broadcast, by_trial, is_fixed, sizes_in, with_dim
 
 
@@ -114,6 +114,8 @@ def expand(b, x, dims):
 
 
 def filled(b, dims, number, dtype):
+    if dtype == STRING:
+        return b.cast(filled(b, dims, number, I64), STRING)
     value = numpy_helper.from_array(np.array([number], dtype))
     return b.op("ConstantOfShape", vector(b, dims), shape=dims, dtype=dtype, value=value)
 

@@ -39,7 +39,7 @@ def test_a_blocked_shape_leads_to_the_inputs_with_long_runs_collapsed():
     assert found[-3:] == [
         "    by way of t -> v0 -> (198 more) -> v199 -> v200",
         "    from the input s -> t",
-        "    to fix: supply it with --value t=...",
+        "    to fix: supply it with --value 't=[1]'",
     ]
     assert len(found) < 12
 
@@ -87,6 +87,6 @@ def test_a_size_through_an_inexact_scale_asks_for_the_input_dim():
         y = ConstantOfShape(n) }""")
     cause = explain(inferred.inference, "y").children[-1]
     assert cause.text.endswith("has no exact formula in the input dims")
-    assert cause.children[-1].text == "to fix: pin it with --dim N=..."
+    assert cause.children[-1].text == "to fix: pin it with --dim N=1"
     inferred.inference.pin_dim("N", 5)
     assert inferred["y"].shape == (3,)

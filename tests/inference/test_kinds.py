@@ -84,7 +84,7 @@ def groups(text):
 @pytest.mark.parametrize(
     ("name", "hint"),
     [
-        ("reshape", "--value s="),
+        ("reshape", "--value 's="),
         ("custom", '[operators."custom::Foo"]'),
         ("nonzero", "--dim a_dim1="),
         ("unranked", "--shape "),

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from graphopt.inference.control_flow.dispatch import has_rule
 from graphopt.inference.engine.solver import Inference
 from graphopt.inference.explain.cuts import cut_before
+from graphopt.inference.explain.hints import dim_options, shape_option, value_option
 from graphopt.inference.explain.roots import Roots, in_order
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.ops import Effect, Need, effect_of, operator_of
-from graphopt.symbolic import Symbol
+from graphopt.symbolic import Symbol, symbols_of
 
 _MOST_STEPS = 32
 
@@ -83,7 +84,7 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
             reason = (
                 f"the value of {name}, from {node.op_type}, has no exact formula in the input dims"
             )
-            return reason, f"pin it with {_dim_options(dims)}"
+            return reason, f"pin it with {dim_options(inference, dims)}"
         if node is not None:
             reason = f"the value of {name}, from {node.op_type}, is known only at run time"
         elif around is not None:
@@ -92,23 +93,24 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
             reason = f"the value of the input {name} is known only at run time"
         else:
             reason = f"the data of {name} is missing, or changes at run time"
-        return reason, f"supply it with --value {name}=..."
-    pin_shape = f"pin it with --shape {name}:..."
+        return reason, f"supply it with {value_option(inference, value)}"
+    pin_shape = f"pin it with {shape_option(value)}"
     if node is not None and not has_rule(node):
         return f"graphopt has no rule for {node.key}", how_to_declare(node)
     symbols, causes = inference.symbols, inference.causes(value)
-    own = [c.name for c in causes if isinstance(c, Symbol)]
-    own = sorted(n for n in own if root in symbols.origins[n].causes)
+    own = [c for c in causes if isinstance(c, Symbol) and root in symbols.origins[c.name].causes]
     if own:
         where = f"from {node.op_type}" if node is not None else f"of {name}"
-        reason = f"{own[0]}, a size {where}, {symbols.origins[own[0]].reason}"
-        return reason, f"pin it with {_dim_options(own)}"
+        first = min(each.name for each in own)
+        reason = f"{first}, a size {where}, {symbols.origins[first].reason}"
+        return reason, f"pin it with {dim_options(inference, own)}"
     if value.is_input and around is None:
         if causes:
             return f"the input {name} declares no shape", pin_shape
         dims = _input_dims(inference, blocked, value)
-        reason = f"what {_maker(blocked)} gives depends on the size of {', '.join(dims)}"
-        return reason, f"pin it with {_dim_options(dims)}"
+        names = ", ".join(sorted(set(map(symbols.text, dims))))
+        reason = f"what {_maker(blocked)} gives depends on the size of {names}"
+        return reason, f"pin it with {dim_options(inference, dims)}"
     if around is not None:
         return f"the rank of {name} isn't fixed by {around.title}", pin_shape
     if node is not None and effect_of(node) is Effect.UNKNOWN:
@@ -116,7 +118,7 @@ def describe_root(inference: Inference, root: Need, blocked: Value) -> tuple[str
     return f"the rank of {name} can't be told from the inputs of {_maker(value)}", pin_shape
 
 
-def _dims_behind(inference: Inference, value: Value) -> list[str]:
+def _dims_behind(inference: Inference, value: Value) -> list[Symbol]:
     """The input dims from which alone a value is computed, in a few steps."""
     found: set[Symbol] = set()
     waiting = [value]
@@ -128,7 +130,7 @@ def _dims_behind(inference: Inference, value: Value) -> list[str]:
             if node is None or len(waiting) > _MOST_STEPS or not _folds(node):
                 return []
             waiting += (other for other in node.inputs if other not in waiting)
-    return [] if any(s.opaque for s in found) else sorted(map(inference.symbols.text, found))
+    return [] if any(s.opaque for s in found) else list(found)
 
 
 def _folds(node: Node) -> bool:
@@ -141,11 +143,7 @@ def _maker(value: Value) -> str:
     return value.name if node is None else node.title
 
 
-def _dim_options(names: Sequence[str]) -> str:
-    return " ".join(f"--dim {name}=..." for name in names)
-
-
-def _input_dims(inference: Inference, blocked: Value, source: Value) -> list[str]:
+def _input_dims(inference: Inference, blocked: Value, source: Value) -> list[Symbol]:
     """The dims of a model input on which a variable's unknown shape hangs."""
     origins = inference.symbols.origins
     waiting = [cause for cause in inference.causes(blocked) if isinstance(cause, Symbol)]
@@ -155,5 +153,4 @@ def _input_dims(inference: Inference, blocked: Value, source: Value) -> list[str
         seen |= behind
         waiting += behind
     dims = [s for s in seen if not s.opaque and origins[s.name].value is source]
-    dims = dims or [d for d in inference.fact(source).shape or () if isinstance(d, Symbol)]
-    return sorted(map(inference.symbols.text, dims))
+    return dims or list(symbols_of(inference.fact(source).shape or ()))
