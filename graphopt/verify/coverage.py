@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.inference import Reach
-from graphopt.ir import ABSENT, Graph, Node, Value, tensors_in
+from graphopt.ir import ABSENT, DType, Graph, Node, Value, tensors_in
 from graphopt.verify.flow import Flow
 from graphopt.verify.inputs import Profile
 from graphopt.verify.measuring import elements_of, has_numbers
-from graphopt.verify.tracing import CALL, Place, counted
+from graphopt.verify.tracing import CALL, FOUND, MASKED, Place, counted
 from graphopt.verify.trials import Trial
 
 _MANY_DEFAULTS = 16  # Past this, inputs with defaults are the weights of an old export.
+_SEARCHES = ("NonZero", "NonMaxSuppression")
 _LOGIC = {"Not", "And", "Or", "Cast", "Identity", "Expand", "Reshape", "Unsqueeze", "Squeeze"}
 
 
@@ -57,7 +58,7 @@ class Coverage:
             p for p in profiles if p.value.initializer and p.value.initializer.dtype.is_float
         ]
         if len(weights) > _MANY_DEFAULTS:
-            profiles = [p for p in profiles if p.value.initializer is None]
+            profiles = [p for p in profiles if p not in weights]
             self.inputs.append(
                 InputGoal("the inputs with defaults never changed an output", weights)
             )
@@ -75,8 +76,9 @@ class Coverage:
         for name in shown & self.uniform.keys():
             elements = elements_of(trial.expected[name]).ravel()
             elements = elements[elements == elements]
-            first = self.uniform[name] = _either(self.uniform[name], elements[0])
-            if np.any(elements != first):
+            if self.uniform[name] is None:
+                self.uniform[name] = elements[0]
+            if np.any(elements != self.uniform[name]):
                 del self.uniform[name]
 
     @property
@@ -100,21 +102,28 @@ class Coverage:
         inference = self.flow.inference
         nodes = list(graph)
         for node, step in counted(nodes, [node.op_type for node in nodes]):
-            is_mask = masks and node.key in ("Where", "Compress")
-            if not (is_mask or node.function or node.key in ("If", "Loop", "Scan")):
-                continue
-            if not (outputs := self.flow.outputs_after(node.outputs)):
-                continue
-            if is_mask and self._is_open(node.inputs[node.key == "Compress"]):
-                for side in ("true", "false"):
-                    text = f"the mask of {node.title} was never {side}"
+            for side, text in self._sides(node) if masks else ():
+                if outputs := self.flow.outputs_after(node.outputs):
                     yield (*way, (*step, side)), Goal(text, outputs)
             for part, inner in _parts(node, inference.bodies.get(node)):
-                if inference.reach_of(inner) is not Reach.NEVER and not inference.failure_in(inner):
+                can_run = inference.reach_of(inner) is not Reach.NEVER
+                outputs = self.flow.outputs_after(node.outputs)
+                if outputs and can_run and not inference.failure_in(inner):
                     here = (*way, (*step, part))
                     if part != CALL:
                         yield here, Goal(f"the {part} of {node.title} never ran", outputs)
                     yield from self._places(inner, here, masks)
+
+    def _sides(self, node: Node) -> list[tuple[str, str]]:
+        """The ways in which a node selects from data, each with what to say if it never does."""
+        if node.key in _SEARCHES and self.flow.carries_data(node.output):
+            return [(FOUND, f"{node.title} never found anything")]
+        if node.key not in MASKED or node.attributes.get("to") == DType.BOOL:
+            return []
+        mask = node.inputs[MASKED[node.key]]
+        if self.flow.inference.fact(mask).dtype is not DType.BOOL or not self._is_open(mask):
+            return []
+        return [(side, f"the mask of {node.title} was never {side}") for side in ("true", "false")]
 
     def _is_open(self, mask: Value) -> bool:
         """Whether data decides it, other than as a guard against NaN or infinity."""
@@ -142,8 +151,5 @@ class Coverage:
 def _parts(node: Node, body: Graph | None) -> list[tuple[str, Graph]]:
     if body is not None:
         return [(CALL, body)]
-    return [(name, graph) for name, graph in node.attributes.items() if isinstance(graph, Graph)]
-
-
-def _either(first: Any, second: Any) -> Any:
-    return second if first is None else first
+    named = node.attributes.items() if node.key in ("If", "Loop", "Scan") else ()
+    return [(name, graph) for name, graph in named if isinstance(graph, Graph)]

@@ -83,7 +83,8 @@ class Search:
         for setting in trials.settings if len(trials.settings) > 1 else ():
             plans = ([first.sizes], *trials.planner.usual())
             yield trials.first(itertools.chain(*plans), Style.PADDED, setting)
-        for changes in itertools.islice(trials.maker.beside_marks(first.rows[0]), _EXTRA_TRIALS):
+        marked = itertools.islice(trials.maker.beside_marks(first.rows[0]), _EXTRA_TRIALS)
+        for changes in (*trials.maker.overrides(), *marked):
             yield trials.rerun(first, changes)
         roles = {profile.role for profile in trials.profiles}
         styles = [] if self.mild else [*_HARSH, Style.MARKED]
@@ -128,7 +129,7 @@ class Search:
             for goal in list(self.coverage.inputs) if agreed else ():
                 for varied, is_generic in itertools.islice(self._variations(goal, base), tries):
                     moved = set() if varied is None else self._moved(base, varied, agreed)
-                    if varied and moved and not is_generic:
+                    if varied and not is_generic:
                         yield varied
                         moved &= self.coverage.agreed
                     if moved:

@@ -15,6 +15,7 @@ from graphopt.verify.rounding import Outcome
 from graphopt.verify.trials import Trial
 
 _LISTED_GOALS = 12
+_BLANK = "it was always empty or NaN"
 
 
 class Compared(NamedTuple):
@@ -85,7 +86,8 @@ class Tally:
         return sum(lead > 0 for lead in self.inner.values())
 
     def failed(self, finding: Finding) -> Verdict:
-        left_out = {name: why for name, why in self.left_out().items() if "always" not in why}
+        # An output may be blank only because the runs ended early.
+        left_out = {name: why for name, why in self.left_out().items() if why != _BLANK}
         return self._verdict("failed", [finding], left_out)
 
     def verdict(self) -> Verdict:
@@ -125,7 +127,7 @@ class Tally:
             elif output.votes[Outcome.CHAOTIC] > output.votes[Outcome.SAME]:
                 reasons[name] = "rounding alone moves it as much"
             elif name in self.coverage.blank:
-                reasons[name] = "it was always empty or NaN"
+                reasons[name] = _BLANK
         return reasons
 
     def _verdict(

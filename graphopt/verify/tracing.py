@@ -16,9 +16,11 @@ from graphopt.verify.protos import PREFIX, constant, node
 
 Place: TypeAlias = tuple[tuple[str, int, str], ...]
 """The way to a subgraph or a mask. A step is an operator, which one of them in its graph, and
-the part: an attribute's name, CALL, or for a mask "true" or "false"."""
+the part: an attribute's name, CALL, "true" or "false" for a mask, or FOUND for a search."""
 
 CALL = "call"
+FOUND = "found"
+MASKED = {"Where": 0, "Compress": 1, "Cast": 0}  # The input that may be a mask.
 TRACE = f"{PREFIX}trace"
 N = TypeVar("N")
 
@@ -50,7 +52,7 @@ class _Tracer:
         nodes = list(graph.node)
         order, parts = [place], [self._filled(graph, 1, 1)]
         for each, step in counted(nodes, [each.op_type for each in nodes]):
-            for side in ("true", "false"):
+            for side in ("true", "false", FOUND):
                 if (here := (*place, (*step, side))) in self.ways:
                     order.append(here)
                     parts.append(self._selected(graph, each, side))
@@ -65,8 +67,11 @@ class _Tracer:
         return order, self._add(graph, "Concat", *parts, axis=0)
 
     def _selected(self, graph: Any, user: NodeProto, side: str) -> str:
-        mask = user.input[user.op_type == "Compress"]
-        chosen = mask if side == "true" else self._add(graph, "Not", mask)
+        if side == FOUND:
+            chosen = self._add(graph, "Size", user.output[0])
+        else:
+            mask = user.input[MASKED[user.op_type]]
+            chosen = mask if side == "true" else self._add(graph, "Not", mask)
         numbers = self._add(graph, "Cast", chosen, to=TensorProto.FLOAT)
         total = self._add(graph, "ReduceSum", numbers, keepdims=0)
         return self._add(graph, "Add", total, self._filled(graph, 1, 0))

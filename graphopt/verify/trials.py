@@ -46,7 +46,13 @@ class Trials:
         inference = reference.inference
         self.reference = reference
         self.landmarks = Landmarks(inference, *others)
-        self.profiles = profiles_of(reference.flow, self.landmarks)
+        # A default that another model has made a constant can't be varied in both.
+        inputs = [{value.name for value in other.model.graph.inputs} for other in others]
+        self.profiles = [
+            profile
+            for profile in profiles_of(reference.flow, self.landmarks)
+            if not profile.has_default or all(profile.name in names for names in inputs)
+        ]
         self.planner = SizePlanner(inference, self.profiles)
         self.maker = InputMaker(inference, self.profiles, reference.seed)
         self.settings = self.maker.settings()

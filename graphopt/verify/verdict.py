@@ -101,9 +101,7 @@ def _plan(
     if not generated:
         return given_trials(reference, options), coverage
     trials = Trials(reference, theirs)
-    # A default that the candidate has made a constant can't be varied in both.
-    kept = {value.name for value in theirs.model.graph.inputs}
-    coverage.watch([p for p in trials.profiles if p.value.initializer is None or p.name in kept])
+    coverage.watch(trials.profiles)
     return Search(trials, coverage, judge.standard.tolerance, assumed, mild=mild), coverage
 
 
@@ -127,7 +125,8 @@ def _compare(trials: Iterable[Trial], tally: Tally, history: History | None) -> 
 
 def _difference(judge: Judge, trial: Trial, found: Examination, history: History | None) -> Finding:
     assert found.problem is not None
-    given = ", ".join(f"{name}={n}" for name, n in (trial.sizes | trial.setting).items())
+    numbers = trial.setting | trial.sizes
+    given = ", ".join(f"{name}={n}" for name, n in numbers.items() if n is not None)
     details: tuple[str, ...] = (f"with {given}",) if given else ()
     if trial.style is Style.SPOILED:
         details += ("with NaN in the inputs",)

@@ -28,6 +28,7 @@ FLAGS = ", ".join(f"bool f{n}" for n in range(7))
 ALL_FLAGS = "  ".join(f"c{n} = And({f'c{n - 1}' if n > 1 else 'f0'}, f{n})" for n in range(1, 7))
 
 FAULTS = {
+    "cache by another name": (GQA.replace("past_", "old_"), "old_key, old_v", "old_value, old_v"),
     "swapped cache": (GQA, "past_key, past_value, lengths", "past_value, past_key, lengths"),
     "mask at batch 1": (MASK.format("int64", "attention_mask"), *IGNORED),
     "mask by another name": (MASK.format("int64", "keep"), *IGNORED),
@@ -44,6 +45,30 @@ FAULTS = {
     ),
     "default": ("(float[N] x, float[1] s = {1}) => (float[N] y) { y = Mul(x, s) }", "Mul", "Div"),
     "default of 0": ("(float[N] x, float s = {0}) => (float[N] y) { y = Add(x, s) }", "Add", "Sub"),
+    "flags with defaults": (
+        "(float[N] x, bool a = {0}, bool b = {0}) => (float[N] y) { c = And(a, b) " + IF + "}",
+        *("And", "Or"),
+    ),
+    "unused default": (
+        "(float[N] x, float s = {1}) => (float[N] y) { y = Identity(x) }",
+        *("Identity(x)", "Mul(x, s)"),
+    ),
+    "optional input": (
+        "(float[N] x, optional(float[2]) o) => (float[N] y) { c = OptionalHasElement(o) "
+        + IF
+        + "}",
+        *("Neg", "Relu"),
+    ),
+    "cut at a length": (
+        "(float[N] x) => (float[?] y) <int64[1] a = {0}, int64[1] b = {512}> "
+        "{ y = Slice(x, a, b) }",
+        *("512", "511"),
+    ),
+    "negative index": (
+        "(int64[N] i) => (float[N] y) <float[3] t = {1, 2, 4}, int64 z = {0}, int64 n = {3}> "
+        "{ c = Less(i, z)  up = Add(i, n)  j = Where(c, up, i)  y = Gather(t, j) }",
+        *("Where(c, up, i)", "Abs(i)"),
+    ),
     "small beside large": (
         ROWS + "<float[4] m = {0, -1e6, 1e6, -1e6}> { t = Sigmoid(x)  y = Add(t, m) }",
         *("Sigmoid", "Tanh"),
@@ -152,8 +177,12 @@ NEVER = "<float two = {2}> { s = Sin(x)  m = ReduceMax<keepdims = 0>(s)  c = Gre
         (
             "(float[N] x, float[N] w) => (float[N] y) "
             + NEVER
-            + "g = Cast<to = 1>(c)  p = Mul(g, w)  y = Add(x, p) }",
+            + "d = Sub(m, two)  g = Relu(d)  p = Mul(g, w)  y = Add(x, p) }",
             "input w never changed an output",
+        ),
+        (
+            "(float[N] x) => (float[N] y) " + NEVER + "g = Cast<to = 1>(c)  y = Add(x, g) }",
+            "the mask of Cast g was never true",
         ),
         (
             "(float[N] x) => (float[N] s, bool c) " + NEVER + "}",

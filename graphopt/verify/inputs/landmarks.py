@@ -20,6 +20,7 @@ Mark: TypeAlias = float | str
 
 _MOST_MARKS = 256  # For one value.
 _LARGEST = 1e9  # Past this, a constant stands for infinity.
+_LEAST_CUT = 16  # The usual sizes are past any smaller one.
 _COMPARING = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Min", "Max", "Clip"}
 _BENDING_AT = {
     **dict.fromkeys(("Log", "Sqrt", "Relu", "LeakyRelu", "Sign", "Sigmoid", "Tanh"), (0.0,)),
@@ -47,15 +48,16 @@ class Landmarks:
         self.sizes: defaultdict[str, list[int]] = defaultdict(list)
         self.selectors: set[str] = set()  # The inputs that are tested for equality.
         for inference in inferences:
-            marks = _Tracer(inference).marks
+            tracer = _Tracer(inference)
+            marks = tracer.marks
             for value in inference.model.graph.inputs:
                 if marks[value] and _selects(value):
                     self.selectors.add(value.name)
                 self.values[value.name] = _distinct([*self.values[value.name], *marks[value]])
-            for value, found in marks.items():
-                for name in _dims_in(inference, value):
-                    sizes = (int(mark) for mark in found if not isinstance(mark, str) and mark > 1)
-                    self.sizes[name] = _distinct([*self.sizes[name], *sizes])
+            compared = ((name, marks[v]) for v in marks for name in _dims_in(inference, v))
+            for name, found in (*compared, *tracer.cuts()):
+                sizes = (int(mark) for mark in found if not isinstance(mark, str) and mark > 1)
+                self.sizes[name] = _distinct([*self.sizes[name], *sizes])
 
 
 class _Tracer:
@@ -66,6 +68,18 @@ class _Tracer:
             after = [mark for value in node.outputs for mark in self.marks.get(value, ())]
             for value, marks in (*self._own(node), *(self._back(node, after) if after else ())):
                 self._add(value, marks)
+
+    def cuts(self) -> Iterator[tuple[str, list[Mark]]]:
+        """The input dims that a Slice cuts, each with the positions at which it does."""
+        for node in self.inference.nodes():
+            if node.key == "Slice":
+                before, after = (
+                    self.inference.fact(v).shape for v in (node.inputs[0], node.output)
+                )
+                ends = [abs(end) for value in node.inputs[1:3] for end in self._elements(value)]
+                for dim, cut in zip(before or (), after or (), strict=False):
+                    if isinstance(dim, Symbol) and cut != dim:
+                        yield dim.name, [end for end in ends if _LEAST_CUT <= end < _LARGEST]
 
     def _add(self, value: Value, marks: Iterable[Mark]) -> None:
         if value is ABSENT or self.inference.fact(value).constant is not None:

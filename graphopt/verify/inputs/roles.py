@@ -45,6 +45,10 @@ class Profile(NamedTuple):
     def name(self) -> str:
         return self.value.name
 
+    @property
+    def has_default(self) -> bool:
+        return self.value.initializer is not None
+
 
 def profiles_of(flow: Flow, landmarks: Landmarks) -> list[Profile]:
     """Of the inputs that no pin has fixed."""

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TypeAlias, TypeVar
 
 from graphopt.inference import Inference, Reach, constraints
-from graphopt.ir import Graph, Shape, tensors_in
+from graphopt.ir import Graph, Shape, Value, tensors_in
 from graphopt.symbolic import Condition, Symbol, evaluate, product, symbols_of
 from graphopt.symbolic.conditions import Broadcastable, Same
 from graphopt.verify.inputs.roles import Profile, Role
@@ -35,7 +35,7 @@ _CACHE = re.compile("past|cache|(^|_)kv", re.IGNORECASE)
 
 class SizePlanner:
     def __init__(self, inference: Inference, profiles: Sequence[Profile]) -> None:
-        self.profiles = [p for p in profiles if p.value.initializer is None]
+        self.profiles = [p for p in profiles if not p.has_default]
         self.shapes = [(p, t.shape) for p in self.profiles for t in tensors_in(p.type) if t.shape]
         self.leading: dict[str, bool] = {}
         for _, shape in self.shapes:
@@ -136,7 +136,7 @@ class SizePlanner:
     def _set_decoder(self, sizes: Sizes, past: int, new: int) -> bool:
         """A cache has the length `past`, and a mask spans that and the `new` tokens."""
         lengths: dict[str, int] = {}
-        caches = [shape for p, shape in self.shapes if len(shape) > 2 and _CACHE.search(p.name)]
+        caches = [shape for p, shape in self.shapes if len(shape) > 2 and _is_cache(p.value)]
         masks = [shape for p, shape in self.shapes if p.role is Role.MASK]
         others = [s[1:2] for _, s in self.shapes if s not in caches and s not in masks]
         for shapes, length in ((masks, past + new), (others, new), (caches, past)):
@@ -193,6 +193,15 @@ class SizePlanner:
 def dims_of(name: str, shape: Shape, sizes: Sizes) -> tuple[int, ...]:
     """The shape of the input `name` at these sizes."""
     return tuple(sizes.get(f"{name}[{a}]", evaluate(dim, sizes)) for a, dim in enumerate(shape))
+
+
+def _is_cache(value: Value) -> bool:
+    """By its name, or since it is extended and handed back."""
+    return bool(_CACHE.search(value.name)) or any(
+        (index > 2 if "Attention" in node.op_type else (node.key, index) == ("Concat", 0))
+        and any(user.is_sink for result in node.outputs[-2:] for user in result.users)
+        for node, index in value.uses
+    )
 
 
 def _better(sizes: Sizes, group: list[str], conditions: list[Condition]) -> int | None:

@@ -17,8 +17,8 @@ from graphopt.verify.inputs.landmarks import Nearby
 from graphopt.verify.inputs.roles import Profile, Role
 from graphopt.verify.inputs.sizes import Sizes, dims_of
 
-Setting: TypeAlias = dict[str, int]
-"""A value for each switch."""
+Setting: TypeAlias = dict[str, int | None]
+"""A value for each switch. None leaves it to its default."""
 
 _MOST_SETTINGS = 32
 _LARGEST_COUNT = 1024  # For an integer on which sizes depend.
@@ -49,8 +49,7 @@ class InputMaker:
 
     def settings(self) -> list[Setting]:
         """All combinations of the switches; of many, those one step from all on or all off."""
-        switches = [p for p in self.profiles if p.role is Role.SWITCH and not p.value.initializer]
-        choices = {profile.name: _positions(profile) for profile in switches}
+        choices = {p.name: _positions(p) for p in self.profiles if p.role is Role.SWITCH}
         if math.prod(map(len, choices.values())) <= _MOST_SETTINGS:
             combinations = itertools.product(*choices.values())
             return [dict(zip(choices, each, strict=True)) for each in combinations]
@@ -59,20 +58,26 @@ class InputMaker:
         return [*ends, *itertools.islice(steps, 2 * _MOST_SETTINGS)]
 
     def feed(self, sizes: Sizes, style: Style, setting: Setting) -> Feed:
-        """An input that has a default is left to it."""
-        free = (profile for profile in self.profiles if profile.value.initializer is None)
+        """An input that has a default is left to it, unless the setting says otherwise."""
+        free = (p for p in self.profiles if not p.has_default or setting.get(p.name) is not None)
         return self.pinned | {p.name: self.draw(p, sizes, style, setting.get(p.name)) for p in free}
 
     def draw(self, profile: Profile, sizes: Sizes, style: Style, given: int | None = None) -> Any:
-        if (default := profile.value.initializer) is not None:
+        if (default := profile.value.initializer) is not None and given is None:
             return self._near(default.numpy(), profile, style)
         return self._make(profile, profile.type, sizes, style, given)
 
     def others(self, profile: Profile, sizes: Sizes, styles: Sequence[Style]) -> Iterator[Any]:
         """Values to try in turn, to see whether the input matters."""
-        if profile.role is Role.SWITCH and profile.value.initializer is None:
+        if profile.role is Role.SWITCH:
             return (self.draw(profile, sizes, styles[0], each) for each in _positions(profile))
         return (self.draw(profile, sizes, style) for style in styles)
+
+    def overrides(self) -> Iterator[Feed]:
+        """Other values for all inputs that have defaults, and for the floats among them."""
+        changes = {p.name: self.draw(p, {}, Style.PADDED) for p in self.profiles if p.has_default}
+        floats = {name: data for name, data in changes.items() if data.dtype.kind == "f"}
+        return filter(None, [floats, changes] if len(floats) < len(changes) else [changes])
 
     def beside_marks(self, feed: Feed) -> Iterator[Feed]:
         """Each lone number to either side of what it is compared with."""
@@ -94,7 +99,8 @@ class InputMaker:
         self, profile: Profile, type_: Type, sizes: Sizes, style: Style, given: int | None
     ) -> Any:
         if isinstance(type_, SequenceType):
-            return [self._make(profile, type_.element, sizes, style, given) for _ in range(3)]
+            count = {Style.FULL: 1, Style.BROAD: 5}.get(style, 3)
+            return [self._make(profile, type_.element, sizes, style, given) for _ in range(count)]
         if isinstance(type_, OptionalType):
             inner = self._make(profile, type_.element, sizes, style, given)
             return None if style is Style.FULL else inner
@@ -180,7 +186,7 @@ class InputMaker:
             low, high = 0, min(high, _LARGEST_COUNT)
         if style is Style.MARKED and (marks := _numbers(profile)):
             near = rng.choice(marks, shape) + rng.choice([-1, 0, 0, 1], shape)
-            return np.clip(near, low, high)
+            return np.clip(near, -1 if profile.limit and dtype.limits[0] else low, high)
         if profile.limit is None and dtype.bits > 8:
             is_wide = style in (Style.BROAD, Style.VAST) and not profile.sets_sizes
             span = int(_SCALES[style]) if is_wide else 0
@@ -202,12 +208,12 @@ class InputMaker:
         return np.where(default == 0, factors - 1, default * factors).astype(default.dtype)
 
 
-def _positions(switch: Profile) -> list[int]:
-    """Those that the model names, then one to either side."""
-    if isinstance(switch.type, TensorType) and switch.type.dtype is DType.BOOL:
-        return [1, 0]
+def _positions(switch: Profile) -> list[int | None]:
+    """Its default, those that the model names, then one to either side."""
     named = [int(mark) for mark in _numbers(switch)[:6]] or [1]
-    return list(dict.fromkeys([*named, max(named) + 1, min(named) - 1]))
+    is_flag = isinstance(switch.type, TensorType) and switch.type.dtype is DType.BOOL
+    values = [1, 0] if is_flag else [*named, max(named) + 1, min(named) - 1]
+    return list(dict.fromkeys([None, *values] if switch.has_default else values))
 
 
 def _numbers(profile: Profile) -> list[float]:
