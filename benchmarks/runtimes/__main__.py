@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,7 @@ _CALL = """<ir_version: 8, opset_import: ["" : 17, "own" : 1]>
     <domain: "own", opset_import: ["" : 17]> Twice (a) => (b) { b = Add(a, a) }"""
 
 
-def measure(name: str, bench: Bench) -> dict[str, Any]:
+def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
     is_onnxruntime = BACKEND_OF[name] == "onnxruntime"
     opsets = range(OLDEST_OPSET, defs.onnx_opset_version() + 1)
     newest = max(opset for opset in opsets if bench.takes(PLAIN["Relu"], opset, DType.FLOAT))
@@ -48,11 +50,11 @@ def measure(name: str, bench: Bench) -> dict[str, Any]:
     if not is_onnxruntime:  # They take any Cast, and compute in a type of their own choice.
         types = [dtype for dtype in types if dtype.bits >= 8 and "float8" not in dtype.label]
     standard = sorted({s.name for s in defs.get_all_schemas() if not s.domain} - {"Constant"})
-    operators = {}
-    for op_type in standard:
+    operators = _measured_before(name, standard) if only else {}
+    for op_type in only or standard:
         print(op_type, end=" ", file=sys.stderr, flush=True)
         operators[op_type] = limits_of(op_type, bench, newest, types, is_onnxruntime)
-    operators = {k: v for k, v in operators.items() if not all("missing" in e for e in v)}
+    operators = {k: v for k, v in sorted(operators.items()) if not all("missing" in e for e in v)}
     if not is_onnxruntime:  # They load any opset, but know only up to their newest operator.
         newest = max(versions_of(op_type)[0] for op_type in operators)
         operators = {k: [e for e in v if e["since"] <= newest] for k, v in operators.items()}
@@ -61,6 +63,7 @@ def measure(name: str, bench: Bench) -> dict[str, Any]:
         "opset": newest,
         "ir-version": _newest_ir_version(bench),
         "functions": bench.passes(call),
+        "external-data": bench.passes(_convolution(), external_data=True),
         "types": [str(dtype) for dtype in types] if is_onnxruntime else None,
         "ranks": _ranks(bench),
         "allow-op": list(operators),
@@ -73,14 +76,26 @@ def measure(name: str, bench: Bench) -> dict[str, Any]:
     return {key: value for key, value in table.items() if value not in (None, [])}
 
 
-def _relu() -> Trial:
-    trial = PLAIN["Relu"].trial(13, DType.FLOAT)
+def _measured_before(name: str, standard: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+    table = tomllib.loads((FOLDER / f"{name}.toml").read_text())
+    operators = {}
+    for key in set(table["allow-op"]).intersection(standard):
+        entry = table["operators"].get(key, {})
+        entries = entry if isinstance(entry, list) else [entry]
+        if "since" in entries[0]:
+            entries.insert(0, {})
+        operators[key] = [{"since": versions_of(key)[0], **entries[0]}, *entries[1:]]
+    return operators
+
+
+def _convolution() -> Trial:
+    trial = PLAIN["Conv"].trial(13, DType.FLOAT)
     assert trial is not None
     return trial
 
 
 def _newest_ir_version(bench: Bench) -> int:
-    trial = _relu()
+    trial = _convolution()
     trial.model.ir_version = onnx.IR_VERSION
     while not bench.passes(trial):
         trial.model.ir_version -= 1
@@ -135,6 +150,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=BACKEND_OF)
     parser.add_argument("--python", default=sys.executable, help="one that has the runtime")
+    parser.add_argument("--only", nargs="+", default=[], help="measure just these operators again")
     args = parser.parse_args()
     runtime = Runtime(BACKEND_OF[args.target], args.python)
     module = runtime.backend.module
@@ -145,7 +161,7 @@ def main() -> None:
         table = {
             "description": f"{runtime.backend.title} {version}, on the CPU",
             "runtime": BACKEND_OF[args.target],
-            **measure(args.target, bench),
+            **measure(args.target, bench, args.only),
         }
     (FOLDER / f"{args.target}.toml").write_text(as_toml(table))
 

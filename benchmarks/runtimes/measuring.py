@@ -34,8 +34,8 @@ class Bench:
         self.path = folder / "probe.onnx"
         self.complaint = ""  # About the last trial that failed.
 
-    def passes(self, trial: Trial, tolerance: float = 1e-4) -> bool:
-        onnx.save(trial.model, self.path)
+    def passes(self, trial: Trial, tolerance: float = 1e-4, *, external_data: bool = False) -> bool:
+        onnx.save(trial.model, self.path, save_as_external_data=external_data, size_threshold=0)
         try:
             actual = self._run(self.runtime, trial)
         except RunError as error:

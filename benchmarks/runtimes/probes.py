@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from graphopt.analyses.queries import input_positions
 from graphopt.ir import DType
@@ -67,7 +68,7 @@ class Probe(NamedTuple):
     dtype: DType | None = None  # Where only one element type makes sense.
     dynamic: bool = False  # Whether the inputs' batch, length, height and width are left open.
     producer: str = ""  # OpenCV reads some operators by who wrote the file.
-    then: tuple[str, Data] | None = None  # Reads a result that is known without running.
+    then: str = ""  # Reads a result that is known without running, with an input before it.
 
     def but(self, *operands: Any, **settings: Any) -> Probe:
         """The same with other operands, or with further settings or fields."""
@@ -96,9 +97,9 @@ class Probe(NamedTuple):
         inputs = [graph.operand(operand) for operand in operands]
         outputs = [f"r{index}" for index in range(self.outputs)]
         graph.nodes.append(helper.make_node(self.op_type, inputs, outputs, "probe", **attributes))
-        if self.then is not None:
-            reader, other = self.then
-            graph.nodes.append(helper.make_node(reader, [graph.operand(other), "r0"], ["read"]))
+        if self.then:
+            other = inputs[0] if self.op_type == "Shape" else graph.operand(x(2, 3))
+            graph.nodes.append(helper.make_node(self.then, [other, "r0"], ["read"]))
             outputs = ["read"]
         return graph.trial(outputs, opset, self) if find_schema(self.op_type, opset) else None
 
@@ -162,6 +163,9 @@ class _Graph:
                 result.name = f"{name}_"
                 model.graph.node.append(helper.make_node("Cast", [name], [result.name], to=1))
             result.type.tensor_type.elem_type = 1
+            if probe.then and not result.type.tensor_type.HasField("shape"):  # OpenCV needs one.
+                (array,) = ReferenceEvaluator(model).run([name], self.feed)
+                result = helper.make_tensor_value_info(result.name, 1, [None] * array.ndim)
             model.graph.output.append(result)
         return Trial(model, self.feed)
 

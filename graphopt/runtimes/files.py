@@ -73,6 +73,7 @@ def _target(name: str, table: dict[str, Any], operators: Mapping[str, Sequence[L
         forbidden=tuple(table.get("forbid-op", ())),
         allowed=frozenset(table["allow-op"]) if "allow-op" in table else None,
         functions=table.get("functions", True),
+        external_data=table.get("external-data", True),
         domains=table.get("domains", {}),
         limits=_limits(table),
         operators=operators,

@@ -50,6 +50,7 @@ class Target:
     ir_version: int | None = None
     allowed: Collection[str] | None = None  # All its operators; 'domain::*' stands for a domain.
     functions: bool = True  # Whether it can call a model's own functions.
+    external_data: bool = True  # Whether it reads weights from a file beside the model.
     limits: Limits = _NO_LIMITS
     operators: Mapping[str, Sequence[Limits]] = field(default_factory=dict)
     runtime: str | None = None  # The backend that runs models for it.

@@ -177,6 +177,7 @@ _TOP: dict[str, _Check] = {
     "forbid-op": _each(_pattern),
     "allow-op": _each(_operator, least=1),
     "functions": _flag,
+    "external-data": _flag,
     **_limits(None),
     "domains": _domains,
     "operators": _operators,
