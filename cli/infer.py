@@ -8,7 +8,7 @@ from graphopt.report.model import Report
 
 from . import parsing
 from .command import command, options
-from .groups import Jobs, gate_options, model_options, repeatable
+from .groups import Jobs, TargetName, gate_options, model_options, repeatable
 from .output import Output
 
 
@@ -33,6 +33,7 @@ def infer(
     assume: Annotated[
         list[str] | None, repeatable("A", "nonempty: leave empty inputs out of the shapes.")
     ] = None,
+    target: TargetName = None,
     jobs: Jobs = 1,
     knowledge: dict[str, Any] = options(model_options),
     gates: Gates = options(gate_options),
@@ -44,10 +45,11 @@ def infer(
       graphopt infer model.onnx
       graphopt infer model.onnx --dim batch=1 --shape input_ids:1,128 --require-static
       graphopt infer model.onnx --sweep batch=1,8 --sweep sequence=128,512
+      graphopt infer model.onnx --target opencv4
       graphopt infer models/ --jobs 4 --report report.html
     """
     from graphopt.commands.inferring import infer_files
 
     axes = parsing.assignments("--sweep", parsing.separated(sweep), parsing.sweep)
     knowledge |= {"sweep": axes, "assume": parsing.names(assume)}
-    return infer_files(models, out, jobs, output.progress, gates=gates, **knowledge)
+    return infer_files(models, out, jobs, output.progress, target=target, gates=gates, **knowledge)

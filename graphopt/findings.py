@@ -94,6 +94,8 @@ class Code(enum.StrEnum):
     # Verification
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."
     PARTLY_VERIFIED = "partly-verified", "Some outputs are random or chaotic, and weren't compared."
+    RAN_ON_TARGET = "ran-on-target", "With --target: the result was also run on that runtime."
+    NOT_RUN_ON_TARGET = "not-run-on-target", "With --target: that runtime isn't at hand."
 
     # Gates
     NOT_STATIC = "not-static", "With --require-static: a shape isn't all numbers."
@@ -102,6 +104,7 @@ class Code(enum.StrEnum):
     TOO_MANY_NODES = "too-many-nodes", "With --max-nodes: the model is over that budget."
     FILE_TOO_LARGE = "file-too-large", "With --max-size: the model is over that budget."
     FORBIDDEN_OPERATOR = "forbidden-operator", "With --forbid-op: the model uses that operator."
+    UNFIT_FOR_TARGET = "unfit-for-target", "With infer --target: the runtime won't take this."
     REGRESSION = "regression", "With --baseline: something is new or worse."
     INTERFACE_CHANGED = "interface-changed", "With --baseline: an input or output differs."
 

@@ -160,7 +160,8 @@ def main() -> None:
         bench = Bench(runtime, Path(folder), is_judge=args.target == "onnxruntime")
         table = {
             "description": f"{runtime.backend.title} {version}, on the CPU",
-            "runtime": BACKEND_OF[args.target],
+            # An older release can't be installed beside the one that verifies.
+            **({} if "-" in args.target else {"runtime": BACKEND_OF[args.target]}),
             **measure(args.target, bench, args.only),
         }
     (FOLDER / f"{args.target}.toml").write_text(as_toml(table))

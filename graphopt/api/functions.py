@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -45,6 +46,7 @@ def infer(
     trust_declared: bool = False,
     sweep: Mapping[str, Sequence[int]] = _NONE,
     assume: Sequence[str] = (),
+    target: str | os.PathLike[str] | None = None,
     gates: Gates = _NO_GATES,
 ) -> Result:
     """Infer every shape. The result's model is the same graph, annotated.
@@ -53,6 +55,7 @@ def infer(
     are findings in the report; a GraphoptError is raised for unreadable files and wrong usage.
     """
     gatekeeper, assumed = Gatekeeper(gates), _assumed(assume)
+    runtime = load_target(target)
     with extended(several(ops)):
         model = read_tidied(source)
         inference = infer_model(model, Pins(dims, shapes, values), trust_declared, assumed)
@@ -61,6 +64,12 @@ def infer(
         building.describe(report, inference)
         report.costs = building.costs_of(inference)
         report.sweep = building.sweep_of(inference, sweep) if sweep else None
+        if target is not None:
+            from graphopt.api.target_check import misfits_of
+
+            pins: dict[str, Any] = {"dims": dims, "shapes": shapes, "values": values}
+            rehearse = partial(optimize, source, target=target, assume=assume, **pins)
+            report.findings += misfits_of(inference, runtime, rehearse)
         if ops:
             _ = report.variables  # While the declared operators are known.
         gatekeeper.judge(report)
@@ -168,7 +177,7 @@ def optimize(
     if not agrees:
         report.exit_code = int(Exit.VERIFICATION)
         return Result(report, refusal=VerificationError("the optimized model failed verification"))
-    return Result(report, ranks, None, gatekeeper)
+    return Result(report, ranks, None, gatekeeper, recipe.target)
 
 
 def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) -> WhatIf:

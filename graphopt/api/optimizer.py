@@ -208,7 +208,13 @@ class Job:
             building.add_verdict(report, verdict)
             if verdict.outcome == "failed":
                 return False
-        return True
+        if self.recipe.target.name is None or len(ranks) > 1:
+            return True
+        from graphopt.api.target_check import verify_on_target
+
+        return verify_on_target(
+            report, ranks[0], self.feeds, self.recipe.target, self.verify_options
+        )
 
     def _verify_in_lockstep(
         self, report: Report, ranks: Sequence[tuple[Model, Annotations]]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from graphopt.findings import Code, Exit, GraphoptError, ModelError
+from graphopt.findings import Code, Exit, GraphoptError, ModelError, UsageError
 from graphopt.gates.checks import Gatekeeper
 from graphopt.io import (
     Annotations,
@@ -21,6 +21,7 @@ from graphopt.io import (
 from graphopt.io.destinations import checked_file, make_folder_for, paths_in_folder
 from graphopt.ir import Model
 from graphopt.report.model import Report
+from graphopt.runtimes import Target
 
 
 class Result:
@@ -32,8 +33,10 @@ class Result:
         ranks: Sequence[tuple[Model, Annotations]] = (),
         refusal: GraphoptError | None = None,
         gatekeeper: Gatekeeper | None = None,
+        target: Target | None = None,
     ) -> None:
         self.report = report
+        self._target = target
         self._gatekeeper = gatekeeper
         self._met_gates = report.exit_code == Exit.OK
         self._ranks = ranks
@@ -66,7 +69,7 @@ class Result:
         keeper = self._gatekeeper
         if keeper is not None and keeper.gates.max_size is not None:
             pairs = zip(self._ranks, self._targets(path), strict=True)
-            sizes = [encoded_size(*rank, target, form) for rank, target in pairs]
+            sizes = [encoded_size(*rank, target, self._fitted(form)) for rank, target in pairs]
             if self.report.optimization is None:  # `infer` judges its input too.
                 sizes.append(stored_size(self._ranks[0][0]))
             keeper.judge_again(self.report, max(sizes))
@@ -80,11 +83,18 @@ class Result:
             checked_file(path)
         for target in targets:
             make_folder_for(target)
-        sizes = write_models(self._ranks, targets, form)
+        sizes = write_models(self._ranks, targets, self._fitted(form))
         report = self.report
         report.written += map(str, targets)
         if report.optimization is not None and report.summary is not None:
             report.summary = report.summary._replace(file_bytes=max(sizes))
+
+    def _fitted(self, form: Form) -> Form:
+        if self._target is None or self._target.external_data:
+            return form
+        if form.external:
+            raise UsageError(f"{self._target.name} doesn't read external data")
+        return form._replace(external=False)
 
     def _targets(self, path: str | os.PathLike[str]) -> list[Path]:
         if len(self._ranks) == 1:

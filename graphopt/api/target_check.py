@@ -1,32 +1,43 @@
-"""`infer --target`: which nodes a runtime won't take, and which of them `run-passes` can cure."""
+"""Whether a model suits a target: by its file for `infer`, and on its runtime for `--verify`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Final
 
+from graphopt.api.result import Result
 from graphopt.findings import Code, Finding, GraphoptError
 from graphopt.inference import Inference
+from graphopt.io import Annotations
 from graphopt.io.storage import storage_of
-from graphopt.ir import Node
+from graphopt.ir import Model, Node
 from graphopt.report.model import Report
 from graphopt.report.wording import counted, listed
 from graphopt.runtimes import Target
 
+if TYPE_CHECKING:
+    from graphopt.runtimes.process import Feed
+    from graphopt.verify import VerifyOptions
+
 _CURABLE = "run-passes with this --target cures it"
 
 
-def misfits_of(inference: Inference, target: Target, rehearse: Callable[[], Report]) -> list[Finding]:
-    """`rehearse` optimizes the model for the target, which alone shows what is left over."""
+def misfits_of(
+    inference: Inference, target: Target, rehearse: Callable[[], Result]
+) -> list[Finding]:
+    """What the runtime won't take. `rehearse` optimizes for it, which shows what can be cured."""
     findings = list(_objections(inference, target))
     if not findings:
         return []
     try:
-        left = [finding for finding in rehearse().findings if finding.severity == "error"]
+        left = [finding for finding in rehearse().report.findings if finding.severity == "error"]
     except GraphoptError as error:
         left = [Finding(error.code, "error", str(error))]
     if not left:
         return [finding._replace(hint=_CURABLE) for finding in findings]
-    stuck = [finding for finding in left if finding.operator and finding.code == Code.LOWERING_FAILED]
+    stuck = [
+        finding for finding in left if finding.operator and finding.code == Code.LOWERING_FAILED
+    ]
     if not stuck:
         return [f._replace(hint=f"run-passes stops first: {left[0].message}") for f in findings]
     obstacles = {finding.operator: finding for finding in stuck}
@@ -66,3 +77,24 @@ def _objections(inference: Inference, target: Target) -> Iterator[Finding]:
 
 def _error(message: str) -> Finding:
     return Finding(Code.UNFIT_FOR_TARGET, "error", message)
+
+
+def verify_on_target(
+    report: Report,
+    result: tuple[Model, Annotations],
+    feeds: Callable[[], Sequence[Feed]],
+    target: Target,
+    options: VerifyOptions,
+) -> bool:
+    """Add to a verification on ONNX Runtime what the target's own runtime makes of the result."""
+    from graphopt.verify.on_target import check_on_target
+
+    assert report.verification is not None
+    if target.runtime == "onnxruntime":
+        return True
+    finding = check_on_target(*result, feeds, target, options)
+    report.findings.append(finding)
+    if finding.severity != "note":
+        outcome: Final = "failed" if finding.severity == "error" else "partial"
+        report.verification = report.verification._replace(outcome=outcome)
+    return finding.severity != "error"

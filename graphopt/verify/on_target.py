@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from graphopt.findings import Code, Finding
+from graphopt.findings import Code, Finding, VerificationError
 from graphopt.inference import Inference
 from graphopt.io import Annotations, write_model
-from graphopt.ir import Model, Node, Value
+from graphopt.ir import DType, Model, Node, Value
 from graphopt.runtimes import Target
-from graphopt.runtimes.process import Feed, RunError, Runtime
+from graphopt.runtimes.process import Feed, RunError, Runtime, require_runtime
 from graphopt.verify import survey
 from graphopt.verify.measuring import relative_error
 from graphopt.verify.options import VerifyOptions
@@ -34,15 +34,21 @@ class _Trouble(NamedTuple):
 
 
 def check_on_target(
-    inference: Inference,
+    model: Model,
     annotations: Annotations,
-    feeds: Sequence[Feed],
+    feeds: Callable[[], Sequence[Feed]],
     target: Target,
     options: VerifyOptions,
 ) -> Finding:
     """An error unless the target's runtime gives what ONNX Runtime gives for the same model."""
-    assert target.runtime is not None
-    model = inference.model
+    if target.runtime is None:
+        message = f"the result wasn't run on {target.name} itself, which graphopt can't start"
+        return Finding(Code.NOT_RUN_ON_TARGET, "note", message)
+    try:
+        require_runtime(target.runtime)
+    except VerificationError as error:
+        message = f"the result wasn't run on {target.name} itself"
+        return Finding(Code.NOT_RUN_ON_TARGET, "warning", message, hint=str(error))
     with (
         tempfile.TemporaryDirectory(prefix="graphopt-") as folder,
         closing(Runtime()) as judge,
@@ -50,8 +56,8 @@ def check_on_target(
     ):
         path, title = Path(folder, "model.onnx"), runtime.backend.title
         write_model(model, path, annotations, external_data=target.external_data)
-        race = _Race(model, path, judge, runtime, _limit(inference, options))
-        for feed in feeds:
+        race = _Race(model, path, judge, runtime, _limit(model, options))
+        for feed in feeds():
             if trouble := race.trouble(path, feed, [port.name for port in model.graph.ports]):
                 return _located(race, feed, failure(f"{title} {trouble.text}"))
     if not race.compared:
@@ -61,13 +67,15 @@ def check_on_target(
     return Finding(Code.RAN_ON_TARGET, "note", message)
 
 
-def _limit(inference: Inference, options: VerifyOptions) -> float:
+def _limit(model: Model, options: VerifyOptions) -> float:
     if (asked := options.max_error or options.rtol) is not None:
         return asked
-    if any("Quantize" in node.op_type for node in inference.model.graph.walk()):
+    if any("Quantize" in node.op_type for node in model.graph.walk()):
         return _QUANTIZED_ERROR
+    with closing(Inference(model)) as inference:
+        least = survey.least_precise(inference)
     # Not every runtime has float64.
-    return max(_SLACK * survey.RTOL[survey.least_precise(inference)], 1e-3)
+    return min(_SLACK * max(survey.RTOL[least], survey.RTOL[DType.FLOAT]), _QUANTIZED_ERROR)
 
 
 class _Race:
@@ -95,7 +103,11 @@ class _Race:
             gap = relative_error(expected[name], self._like(actual[name], expected[name]))
             self.compared, self.worst = self.compared + 1, max(self.worst, gap)
             if gap > self.limit:
-                how = f"a relative error of {gap:.2g}" if np.isfinite(gap) else "another shape, or NaN"
+                how = (
+                    f"a relative error of {gap:.2g}"
+                    if np.isfinite(gap)
+                    else "another shape, or NaN"
+                )
                 return _Trouble(f"gives another '{name}' than ONNX Runtime: {how}", name)
         return None
 
