@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-browser lint bench fuzz fuzz-files
+.PHONY: setup demo test test-browser lint bench bench-faults fuzz fuzz-files
 
 setup: $(READY)
 
@@ -53,3 +53,8 @@ bench: $(BENCH_DIR)/export/.ready $(BENCH_DIR)/peers/.ready
 	rm -rf build/lib
 	$(BENCH_DIR)/graphopt/bin/pip install --quiet --compile --constraint benchmarks/requirements-peers.txt .
 	$(BENCH_DIR)/peers/bin/python -m benchmarks --dir $(BENCH_DIR) $(BENCH_ARGS)
+
+# For example: make bench-faults FAULT_ARGS='--faults 50 --seed 1'
+bench-faults: $(READY) $(BENCH_DIR)/export/.ready
+	$(BENCH_DIR)/export/bin/python -m benchmarks.export $(BENCH_DIR)/corpus
+	$(BIN)/python -m benchmarks.catching $(BENCH_DIR)/corpus $(FAULT_ARGS)

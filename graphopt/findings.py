@@ -93,7 +93,7 @@ class Code(enum.StrEnum):
 
     # Verification
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."
-    PARTLY_VERIFIED = "partly-verified", "Some outputs are random or chaotic, and weren't compared."
+    PARTLY_VERIFIED = "partly-verified", "Some outputs weren't compared, or parts never exercised."
     RAN_ON_TARGET = "ran-on-target", "With --target: the result was also run on that runtime."
     NOT_RUN_ON_TARGET = "not-run-on-target", "With --target: that runtime isn't at hand."
 
