@@ -1,9 +1,14 @@
 """Models from ONNX text, and ONNX Runtime as the judge of what is said about them."""
 
+import warnings
+from functools import cache
+
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime as ort
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
 
 from graphopt.inference import Inference
 from graphopt.io import read_model
@@ -64,6 +69,23 @@ def runs(model, count=12, seed=0):
             continue
     assert found, "the model runs at none of the sizes tried"
     return found
+
+
+@cache
+def node_cases():
+    """ONNX's conformance cases, each with its inputs and its expected outputs."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The cases overflow on purpose as they are computed.
+        found = load_model_tests(kind="node")
+    return [(case, *([as_array(x) for x in side] for side in case.data_sets[0])) for case in found]
+
+
+def as_array(data):
+    if isinstance(data, onnx.TensorProto):
+        return numpy_helper.to_array(data)
+    if isinstance(data, np.ndarray | np.generic):
+        return np.asarray(data, object if data.dtype.kind == "U" else None)
+    return data
 
 
 class Inferred:

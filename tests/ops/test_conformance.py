@@ -1,17 +1,14 @@
 """ONNX's own node cases, with their inputs as constants and with symbolic input dims."""
 
-import warnings
-
 import numpy as np
 import onnx
 import pytest
 from onnx import defs, numpy_helper
-from onnx.backend.test.loader import load_model_tests
 
 from graphopt.ir import DType, OptionalType, SequenceType, TensorType
 from graphopt.ops import OPERATORS, Fact
 from tests.ops.probing import assert_conditions_hold, with_input_dims
-from tests.support import Inferred, check_fact
+from tests.support import Inferred, as_array, check_fact, node_cases
 
 OWNS_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 NEWEST_KNOWN = {"": 29, "ai.onnx.ml": 5}
@@ -19,18 +16,7 @@ NEWEST_KNOWN = {"": 29, "ai.onnx.ml": 5}
 
 @pytest.fixture(scope="module")
 def cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The cases overflow on purpose as they are computed.
-        found = load_model_tests(kind="node")
-    return [(case, *([as_array(x) for x in side] for side in case.data_sets[0])) for case in found]
-
-
-def as_array(data):
-    if isinstance(data, onnx.TensorProto):
-        return numpy_helper.to_array(data)
-    if isinstance(data, np.ndarray | np.generic):
-        return np.asarray(data, object if data.dtype.kind == "U" else None)
-    return data
+    return node_cases()
 
 
 def with_constant_inputs(model, inputs):

@@ -111,6 +111,12 @@ def _is_bare(value: Value, edit: Rewriter) -> bool:
     return bool(fact.dtype) or isinstance(fact.type, SequenceType)
 
 
+def items_of(sequence: Value, edit: Rewriter) -> list[Value] | None:
+    """The tensors in a sequence, if it is built up at constant positions."""
+    contents = _contents(sequence, edit)
+    return None if contents is None else contents.items
+
+
 def _contents(sequence: Value, edit: Rewriter) -> _Contents | None:
     chain: list[Node] = []
     while (step := sequence.produced_by(*_EDITS)) and len(chain) < MAX_ITEMS:

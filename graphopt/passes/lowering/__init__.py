@@ -3,4 +3,21 @@
 These are no passes: `prepare.opset.fitting` offers them only the nodes that must go.
 """
 
-from graphopt.passes.lowering import activations, normalizations  # noqa: F401
+from graphopt.passes.lowering import (  # noqa: F401
+    activations,
+    attention,
+    control_flow,
+    element_types,
+    elementwise,
+    function_bodies,
+    indexing,
+    microsoft,
+    microsoft_attention,
+    normalizations,
+    products,
+    quantization,
+    reductions,
+    resampling,
+    reshaping,
+    spectral,
+)

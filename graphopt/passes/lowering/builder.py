@@ -7,7 +7,7 @@ later, and may use any operator: what the model's opset or the target lacks is l
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -48,6 +48,14 @@ def lowering(*keys: str) -> Callable[[L], L]:
 def require(condition: object, otherwise: str) -> None:
     if not condition:
         raise CannotLowerError(otherwise)
+
+
+def require_only(node: Node, attributes: str, inputs: int) -> None:
+    """For an operator that has no fixed definition: that it uses nothing else than these."""
+    for name in sorted(node.attributes.keys() - attributes.split()):
+        require(node.attributes[name] in (0, "", "NONE"), f"it has the attribute {name}")
+    for index in range(inputs, len(node.inputs)):
+        require(node.optional(index) is None, f"it has input {index}")
 
 
 class Builder(Rewriter):
@@ -108,12 +116,26 @@ class Builder(Rewriter):
     def cast(self, value: Value, dtype: DType) -> Value:
         return value if self.dtype(value) is dtype else self.Cast(value, to=dtype)
 
+    def widened(self, value: Value) -> Value:
+        """A float, with at least 32 bits."""
+        return value if self.known_dtype(value).bits >= 32 else self.Cast(value, to=DType.FLOAT)
+
+    def sizes(self, value: Value) -> list[Value]:
+        return [self.size(value, axis) for axis in range(self.known_rank(value))]
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector, shaped to broadcast along that axis of a tensor of that rank."""
+        return self.unsqueeze(vector, range(1, rank - axis % rank))
+
     def size(self, value: Value, axis: int) -> Value:
         """One dim, as an int64 scalar."""
         shape = self.shape(value)
         if shape is not None and isinstance(dim := shape[axis], int):
             return self.constant(np.array(dim, np.int64))
         return self.Gather(self.Shape(value), np.array(axis % len(shape) if shape else axis))
+
+    def product(self, sizes: Sequence[Value]) -> Value:
+        return reduce(self.Mul, sizes) if sizes else self.constant(np.array(1, np.int64))
 
     def vector(self, *sizes: int | Value) -> Value:
         """Numbers, int64 scalars and int64 vectors, joined."""

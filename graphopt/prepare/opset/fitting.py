@@ -138,7 +138,7 @@ class Fitter(Builder):
         added, anchor = self._proposed.nodes, self.anchor
         start, self.anchor = len(added), node
         self._under_way.append((lowering, node.key))
-        moves = None
+        moves, obstacle = None, self._obstacle
         try:
             result = lowering(node, self)
             given = [result] if isinstance(result, Value) else result or ()
@@ -148,6 +148,8 @@ class Fitter(Builder):
         except CannotLowerError as error:
             self._obstacle = str(error)
         finally:
+            if lowering in LOWERINGS[ANY_OPERATOR]:
+                self._obstacle = obstacle  # Why these fail says nothing of the operator.
             self.anchor = anchor
             self._under_way.pop()
         while moves is None and len(added) > start:

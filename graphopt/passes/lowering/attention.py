@@ -1,0 +1,189 @@
+"""Attention and rotary embeddings, in the forms that the fusions take back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+
+import ml_dtypes
+import numpy as np
+
+from graphopt.ir import DType, Node, Value
+from graphopt.passes.lowering.builder import Builder, lowering
+from graphopt.rewrite.matching.attention_masks import extent
+from graphopt.symbolic import equal
+
+_SWAP_HEADS = (0, 2, 1, 3)
+
+
+@dataclass
+class Heads:
+    """The steps that all attention operators share, on [batch, heads, sequence, size]."""
+
+    edit: Builder
+    q: Value
+    k: Value
+    v: Value
+
+    def after(self, past_key: Value | None, past_value: Value | None) -> Value:
+        """Join the keys and values to a cache. Returns how many it had."""
+        if past_key is None or past_value is None:
+            return self.edit.constant(np.array(0, np.int64))
+        self.k = self.edit.Concat(past_key, self.k, axis=2)
+        self.v = self.edit.Concat(past_value, self.v, axis=2)
+        return self.edit.size(past_key, 2)
+
+    def scores(self, scale: float | None) -> Value:
+        edit = self.edit
+        keys = edit.transpose(self._for_each_query(self.k), (0, 1, 3, 2))
+        factor = scale or self._default_scale()
+        if edit.known_dtype(self.q).bits < 32:  # The unscaled product could overflow.
+            return edit.MatMul(edit.Mul(self.q, factor), keys)
+        return edit.Mul(edit.MatMul(self.q, keys), factor)
+
+    def window(self, offset: Value, left: int, right: int) -> list[Value]:
+        """Whether each key is at most that far before and after each query. -1 is no limit."""
+        edit = self.edit
+        queries = edit.Add(edit.unsqueeze(edit.positions(self.q, 2), [1]), offset)
+        keys = edit.positions(self.k, 2)
+        after = [edit.Greater(keys, edit.Sub(queries, left + 1))] if left >= 0 else []
+        return after + ([edit.Less(keys, edit.Add(queries, right + 1))] if right >= 0 else [])
+
+    def bias(self, allowed: list[Value], otherwise: float) -> Value:
+        zero = self.edit.like(self.q, 0)
+        return self.edit.Where(reduce(self.edit.And, allowed), zero, otherwise)
+
+    def attend(self, weights: Value) -> Value:
+        weights = self.edit.cast(weights, self.edit.known_dtype(self.v))
+        return self.edit.MatMul(weights, self._for_each_query(self.v))
+
+    def _default_scale(self) -> float | Value:
+        edit, size = self.edit, self.edit.known_shape(self.q)[3]
+        if isinstance(size, int):
+            return float(1 / np.sqrt(np.float32(size)))
+        root = edit.Sqrt(edit.cast(edit.size(self.q, 3), DType.FLOAT))
+        return edit.cast(edit.Reciprocal(root), edit.dtype(self.q))
+
+    def _for_each_query(self, x: Value) -> Value:
+        """Each head, repeated for its group of query heads."""
+        edit = self.edit
+        if equal(edit.known_shape(x)[1], edit.known_shape(self.q)[1]):
+            return x
+        batch, own, *rest = edit.sizes(x)
+        heads = edit.size(self.q, 1)
+        copies = edit.Expand(edit.unsqueeze(x, [2]), edit.vector(1, 1, edit.Div(heads, own), 1, 1))
+        return edit.reshape(copies, batch, heads, *rest)
+
+
+def split_heads(x: Value, count: int, edit: Builder) -> Value:
+    """[batch, sequence, heads * size] -> [batch, heads, sequence, size]"""
+    size = edit.Div(edit.size(x, 2), count)
+    return edit.transpose(edit.Reshape(x, edit.vector(0, 0, count, size)), _SWAP_HEADS)
+
+
+def join_heads(x: Value, edit: Builder) -> Value:
+    width = edit.Mul(edit.size(x, 1), edit.size(x, 3))
+    return edit.Reshape(edit.transpose(x, _SWAP_HEADS), edit.vector(0, 0, width))
+
+
+def capped(scores: Value, cap: float | None, edit: Builder) -> Value:
+    return edit.Mul(edit.Tanh(edit.Div(scores, cap)), cap) if cap else scores
+
+
+@lowering("Attention")
+def attention(node: Node, edit: Builder) -> list[Value]:
+    """Softmax(q @ k.T * scale + mask) @ v, and zeros for a query that may see no key"""
+    given, (q, k, v) = node.attributes, node.inputs[:3]
+    if is_flat := edit.known_rank(q) == 3:
+        q = split_heads(q, given["q_num_heads"], edit)
+        k, v = (split_heads(x, given["kv_num_heads"], edit) for x in (k, v))
+    heads = Heads(edit, q, k, v)
+    bias, dead = _bias(node, heads, heads.after(node.optional(4), node.optional(5)))
+    raw = heads.scores(given.get("scale"))
+    shown = scores = limited = capped(raw, given.get("softcap"), edit)
+    if bias is not None:
+        shown = edit.Add(limited, bias)
+        scores = shown if dead is None else edit.Add(limited, edit.Where(dead, 0, bias))
+    dtype = edit.known_dtype(q)
+    precise = edit.cast(scores, DType(given.get("softmax_precision", dtype)))
+    weights = edit.cast(edit.Softmax(precise, axis=-1), dtype)
+    y = edit.cast(heads.attend(weights), dtype)
+    if dead is not None:
+        y, weights = edit.Where(dead, 0, y), edit.Where(dead, 0, weights)
+    stage = [raw, limited, shown, weights][given.get("qk_matmul_output_mode", 0)]
+    return [join_heads(y, edit) if is_flat else y, heads.k, heads.v, stage]
+
+
+def _bias(node: Node, heads: Heads, offset: Value) -> tuple[Value | None, Value | None]:
+    """What to add to the scores, and which rows it masks throughout, if it may mask any."""
+    edit, mask, lengths = heads.edit, node.optional(3), node.optional(6)
+    left, right = (node.attributes.get(f"{side}_window_size", -1) for side in ("left", "right"))
+    allowed, terms = [], []
+    if lengths is not None:
+        lengths = edit.along(lengths, 0, 4)
+        allowed.append(edit.Less(edit.positions(heads.k, 2), lengths))
+        offset = edit.Sub(lengths, edit.size(heads.q, 2))
+    allowed += heads.window(offset, left, 0 if node.attributes.get("is_causal") else right)
+    may_die = lengths is not None or left >= 0
+    lowest = float(ml_dtypes.finfo(edit.known_dtype(heads.q).numpy).min)
+    if mask is not None:
+        if edit.known_dtype(mask) is DType.BOOL:
+            mask = heads.bias([mask], -np.inf)
+        mask = edit.cast(mask, edit.dtype(heads.q))
+        found = extent(edit, mask)
+        may_die |= found.minus_infinity or found.low <= lowest
+        terms.append(_whole_rows(mask, heads) if node.opset >= 24 else mask)
+    if allowed:
+        terms.append(heads.bias(allowed, -np.inf))
+    bias = reduce(edit.Add, terms) if terms else None
+    if not may_die:
+        return bias, None
+    # ONNX Runtime takes the lowest float for -inf here.
+    return bias, edit.LessOrEqual(edit.ReduceMax(bias, axes=[-1]), lowest)
+
+
+def _whole_rows(mask: Value, heads: Heads) -> Value:
+    """From opset 24, the keys past the end of a shorter mask are masked."""
+    edit, shape = heads.edit, heads.edit.known_shape(mask)
+    if equal(shape[-1], edit.known_shape(heads.k)[2]):
+        return mask
+    lacking = edit.Sub(edit.size(heads.k, 2), edit.size(mask, -1))
+    pads = edit.vector(*[0] * (2 * len(shape) - 1), lacking)
+    return edit.Pad(mask, pads, edit.like(mask, -np.inf))
+
+
+@lowering("RotaryEmbedding")
+def rotary_embedding(node: Node, edit: Builder) -> Value:
+    x, cos, sin = node.inputs[:3]
+    if (positions := node.optional(3)) is not None:
+        cos, sin = edit.Gather(cos, positions), edit.Gather(sin, positions)
+    given, is_flat = node.attributes, edit.known_rank(x) == 3
+    x = split_heads(x, given["num_heads"], edit) if is_flat else x
+    width = given.get("rotary_embedding_dim") or edit.size(x, 3)
+    y = rotated(x, cos, sin, edit.vector(width), bool(given.get("interleaved")), edit)
+    return join_heads(y, edit) if is_flat else y
+
+
+def rotated(
+    x: Value, cos: Value, sin: Value, width: Value, interleaved: bool, edit: Builder
+) -> Value:
+    """Concat(x1 * cos - x2 * sin, x2 * cos + x1 * sin), on the first `width` of each head.
+
+    `x` is [batch, heads, sequence, size], and the tables are [batch, sequence, width / 2].
+    """
+    cos, sin = edit.unsqueeze(cos, [1]), edit.unsqueeze(sin, [1])
+    if interleaved:
+        first, second = (edit.Slice(x, [start], width, [3], [2]) for start in (0, 1))
+    else:
+        half = edit.Div(width, 2)
+        first, second = edit.slice(x, 3, 0, half), edit.slice(x, 3, half, width)
+    parts = [
+        edit.Sub(edit.Mul(first, cos), edit.Mul(second, sin)),
+        edit.Add(edit.Mul(second, cos), edit.Mul(first, sin)),
+    ]
+    if interleaved:
+        pairs = edit.Concat(*(edit.unsqueeze(part, [4]) for part in parts), axis=4)
+        parts = [edit.Reshape(pairs, edit.vector(0, 0, 0, width))]
+    if edit.dims(width) != edit.known_shape(x)[3:]:
+        parts.append(edit.slice(x, 3, width))
+    return edit.Concat(*parts, axis=3) if parts[1:] else parts[0]

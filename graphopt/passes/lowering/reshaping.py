@@ -1,0 +1,182 @@
+"""Operators that measure, reshape or repeat a tensor."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphopt.analyses.emptiness import may_be_zero
+from graphopt.ir import DType, Node, Value
+from graphopt.passes.lowering.builder import END, Builder, lowering, require
+from graphopt.rewrite import Assumption
+from graphopt.rewrite.building.reshapes import constant_target
+from graphopt.symbolic import Dim, bounds, equal, substitute, symbols_of
+
+_MOST_COPIES = 64
+
+
+@lowering("Identity", "Dropout")
+def same_tensor(node: Node, edit: Builder) -> list[Value]:
+    """The input, and a mask that keeps everything."""
+    x, mode = node.inputs[0], node.optional(2)
+    drops = mode is not None and edit.scalar(mode) is not False
+    is_idle = not drops or ((ratio := node.optional(1)) is not None and edit.scalar(ratio) == 0)
+    require(is_idle, "it may be in training mode")
+    if not node.outputs[1:] or node.opset < 12:
+        return [x]
+    return [x, edit.Expand(np.array(True), edit.Shape(x))]
+
+
+@lowering("Shape")
+def part_of_shape(node: Node, edit: Builder) -> Value | None:
+    """Shape<start, end>(x) -> Slice(Shape(x), start, end)"""
+    if not node.attributes:
+        return None
+    bounds = node.attributes.get("start", 0), node.attributes.get("end", END)
+    return edit.slice(edit.Shape(node.inputs[0]), 0, *bounds)
+
+
+@lowering("Size")
+def size(node: Node, edit: Builder) -> Value:
+    """ReduceProd(Shape(x))"""
+    return edit.ReduceProd(edit.Shape(node.inputs[0]), keepdims=0)
+
+
+@lowering("Reshape")
+def reshape_without_allowzero(node: Node, edit: Builder) -> Value | None:
+    """Without allowzero, a 0 in the target copies a size, where it meant 0.
+
+    If that could matter, an empty tensor gets 1 for each 0 but the first, and is then expanded.
+    """
+    if not node.attributes.get("allowzero"):
+        return None
+    x, target = node.inputs
+    source, result, sizes = edit.shape(x), edit.shape(node.output), edit.dims(target)
+    if result is not None:
+        nonzero = [dim for dim in result if not may_be_zero(edit, dim)]
+        if (constant := constant_target(source, result, nonzero)) is not None:
+            return edit.Reshape(x, constant)
+    # Beside a -1, the specification allows no 0.
+    if Assumption.NONEMPTY in edit.unit.assumed or (sizes is not None and -1 in sizes):
+        return edit.Reshape(x, target)
+    copied = [*(source or ()), *[1] * len(sizes or ())]
+    if sizes is not None and all(map(_vanish_together, sizes, copied, [edit] * len(sizes))):
+        return edit.Reshape(x, target)
+    kept = edit.cast(edit.cast(target, DType.BOOL), DType.INT64)
+    zeros = edit.Sub(1, kept)
+    first = edit.cast(edit.Equal(edit.CumSum(zeros, np.array(0)), 1), DType.INT64)
+    stand_ins = edit.Mul(zeros, edit.Sub(1, edit.Mul(first, 2)))
+    return edit.Expand(edit.Reshape(x, edit.Add(target, stand_ins)), kept)
+
+
+def _vanish_together(size: Dim, copied: Dim, edit: Builder) -> bool:
+    """Whether the second is 0 whenever the first is."""
+    if bounds(size)[1] < 0 or not may_be_zero(edit, size) or equal(size, copied):
+        return True
+    symbols = symbols_of([size])
+    least = substitute(size, {symbol: symbol + 1 for symbol in symbols})
+    try:
+        return bounds(least)[0] > 0 and all(substitute(copied, {s: 0}) == 0 for s in symbols)
+    except ZeroDivisionError:
+        return False
+
+
+@lowering("Squeeze", "Unsqueeze", "Flatten")
+def as_reshape(node: Node, edit: Builder) -> Value | None:
+    """A Reshape to sizes that are constants, or the input's own."""
+    x = node.inputs[0]
+    sizes, result = edit.sizes(x), edit.known_shape(node.output)
+    if (constant := constant_target(edit.shape(x), result)) is not None:
+        return edit.Reshape(x, constant)
+    if node.key == "Flatten":
+        axis = node.attributes.get("axis", 1)
+        return edit.reshape(x, edit.product(sizes[:axis]), edit.product(sizes[axis:]))
+    if not (axes := edit.setting(node, "axes")):
+        return None
+    rank = max(len(sizes), len(result))
+    axes, rest = {axis % rank for axis in axes}, iter(sizes)
+    if node.key == "Squeeze":
+        return edit.reshape(x, *(size for axis, size in enumerate(sizes) if axis not in axes))
+    return edit.reshape(x, *(1 if axis in axes else next(rest) for axis in range(rank)))
+
+
+@lowering("DepthToSpace", "SpaceToDepth")
+def blocks(node: Node, edit: Builder) -> Value:
+    """Reshape(Transpose(Reshape(x))), with two axes for the block"""
+    (x,), block = node.inputs, node.attributes["blocksize"]
+    batch, channels, *image = edit.sizes(x)
+    is_dcr = node.attributes.get("mode", "DCR") == "DCR"
+    if node.key == "SpaceToDepth":
+        height, width = (edit.Div(size, block) for size in image)
+        split = edit.reshape(x, batch, channels, height, block, width, block)
+        moved = edit.transpose(split, (0, 3, 5, 1, 2, 4) if is_dcr else (0, 1, 3, 5, 2, 4))
+        return edit.reshape(moved, batch, edit.Mul(channels, block**2), height, width)
+    channels = edit.Div(channels, block**2)
+    parts = (block, block, channels) if is_dcr else (channels, block, block)
+    split = edit.reshape(x, batch, *parts, *image)
+    moved = edit.transpose(split, (0, 3, 4, 1, 5, 2) if is_dcr else (0, 1, 4, 2, 5, 3))
+    return edit.reshape(moved, batch, channels, *(edit.Mul(size, block) for size in image))
+
+
+@lowering("ConstantOfShape")
+def constant_of_shape(node: Node, edit: Builder) -> Value:
+    """Expand(value, shape)"""
+    value = node.attributes.get("value")
+    element = np.float32(0) if value is None else value.numpy()
+    return edit.Expand(np.reshape(element, ()), node.inputs[0])
+
+
+@lowering("Expand")
+def expand_by_ones(node: Node, edit: Builder) -> Value:
+    """x * ones. Fixed sizes take a vector of ones for each axis that grows."""
+    x, shape = node.inputs
+    if (sizes := edit.ints(shape)) is None:
+        one = np.ones(1, edit.known_dtype(x).numpy)
+        return edit.Mul(x, edit.ConstantOfShape(shape, value=one))
+    given = (None,) * len(sizes) + edit.known_shape(x)
+    for axis in range(-len(sizes), 0):
+        if given[axis] is None or sizes[axis] not in (1, given[axis]):
+            x = edit.Mul(x, edit.like(x, np.ones((sizes[axis],) + (1,) * (-axis - 1))))
+    return x
+
+
+@lowering("Expand")
+def expand_by_tile(node: Node, edit: Builder) -> Value:
+    """Tile, by the wanted size where the input's is 1."""
+    x, shape = node.inputs
+    rank = edit.known_rank(node.output)
+    x = edit.unsqueeze(x, range(rank - edit.known_rank(x)))
+    wanted = edit.vector(*[1] * (rank - edit.known_size(shape, 0)), shape)
+    return edit.Tile(x, edit.Where(edit.Equal(edit.Shape(x), 1), wanted, 1))
+
+
+@lowering("Tile")
+def tile_by_concat(node: Node, edit: Builder) -> Value:
+    """Concat(x, x, ...) along each axis"""
+    x, repeats = node.inputs[0], edit.known_ints(node.inputs[1])
+    require(all(0 < count <= _MOST_COPIES for count in repeats), f"its repeats are {repeats}")
+    for axis, count in enumerate(repeats):
+        x = edit.Concat(*[x] * count, axis=axis) if count > 1 else x
+    return x
+
+
+@lowering("Tile")
+def tile_by_expand(node: Node, edit: Builder) -> Value:
+    """Expand along a new axis before each, which a Reshape then merges with it."""
+    x, repeats = node.inputs
+    rank = edit.known_rank(x)
+    counts = [part for axis in range(rank) for part in (edit.Gather(repeats, [axis]), 1)]
+    copies = edit.Expand(edit.unsqueeze(x, range(0, 2 * rank, 2)), edit.vector(*counts))
+    return edit.reshape(copies, edit.Mul(edit.Shape(x), repeats))
+
+
+@lowering("Range")
+def range_by_positions(node: Node, edit: Builder) -> Value | None:
+    """start + delta * the positions in a tensor of the right length"""
+    start, limit, delta = node.inputs
+    if not (dtype := edit.dtype(start)).is_integer:
+        return None
+    span, step = (edit.cast(value, DType.DOUBLE) for value in (edit.Sub(limit, start), delta))
+    count = edit.cast(edit.Neg(edit.Floor(edit.Neg(edit.Div(span, step)))), DType.INT64)
+    ones = edit.ConstantOfShape(edit.vector(edit.Max(count, 0)), value=np.ones(1, np.float32))
+    positions = edit.cast(edit.Squeeze(edit.NonZero(ones), axes=[0]), dtype)
+    return edit.Add(edit.Mul(positions, delta), start)
