@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import defs, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -59,6 +60,14 @@ def on_runtime(model, feed):
         return error
 
 
+def is_valid(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
 def difference(expected, actual, case):
     if isinstance(expected, list | tuple):
         if not isinstance(actual, list | tuple) or len(expected) != len(actual):
@@ -97,14 +106,14 @@ def verdict(case, model, feed, outputs, goal):
             if f.severity == "error"
         ]
     if errors:
-        names = {node.op_type for node in model.graph.node}
+        names = {node.op_type.removesuffix("Like") for node in model.graph.node}
         is_named = len(names) > 1 or any(name in error for name in names for error in errors)
         return "refused" if is_named or model.graph.node[0].attribute else "wrong", errors[0]
     converted = result.to_proto()
     try:
         onnx.checker.check_model(converted, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        return "wrong", f"invalid: {error}"
+        return "wrong" if is_valid(model) else "not run", f"invalid: {error}"
     actual = on_runtime(converted, feed)
     if not difference(outputs, actual, case):
         return "right", ""
@@ -142,6 +151,7 @@ def main():
     parser.add_argument("-k", default="", help="only the cases whose name has this pattern")
     parser.add_argument("--refusals", action="store_true", help="list the reasons by operator")
     args = parser.parse_args()
+    onnxruntime.set_default_logger_severity(4)
     cases = [case for case in node_cases() if re.search(args.k, case[0].name)]
     failed = False
     for goal in args.goals:

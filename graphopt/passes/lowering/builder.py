@@ -31,7 +31,7 @@ LOWERINGS: dict[str, list[Lowering]] = {}
 
 
 class CannotLowerError(Exception):
-    """The message says why, in words that can follow 'but'."""
+    """The message says why, as a clause about the node: 'its axes aren't constant'."""
 
 
 def lowering(*keys: str) -> Callable[[L], L]:

@@ -10,6 +10,8 @@ from graphopt.ir import DType, Node, Value
 from graphopt.ops.core.signatures import attribute_of
 from graphopt.passes.lowering.builder import END, Builder, CannotLowerError, lowering, require
 
+_MOST_INDICES = 1 << 22
+
 
 @lowering("Split")
 def split_by_sizes(node: Node, edit: Builder) -> list[Value] | None:
@@ -147,6 +149,30 @@ def one_hot(node: Node, edit: Builder) -> Value:
     indices = edit.unsqueeze(_from_front(indices, depth, edit), [axis])
     is_hot = edit.Equal(indices, edit.along(edit.Range(0, depth, 1), axis, rank))
     return edit.Gather(values, edit.cast(is_hot, DType.INT64))
+
+
+@lowering("Col2Im")
+def columns_to_image(node: Node, edit: Builder) -> Value:
+    """Each pixel is the sum of its places in the columns, one for each element of the block."""
+    x, image, block = node.inputs[0], *map(edit.known_ints, node.inputs[1:])
+    pads = node.attributes.get("pads") or [0] * 2 * len(image)
+    strides, dilations = (
+        node.attributes.get(n) or [1] * len(image) for n in ("strides", "dilations")
+    )
+    require(np.prod([*image, *block]) <= _MOST_INDICES, "its image is too large")
+    elements, pixels = np.indices(block).reshape(len(block), -1, 1), np.indices(image)
+    columns, total, is_there = np.zeros(1, np.int64), 1, np.ones(1, bool)
+    for axis, (size, stride, dilation) in enumerate(zip(image, strides, dilations, strict=True)):
+        before, after = pads[axis :: len(image)]
+        count = (size + before + after - (block[axis] - 1) * dilation - 1) // stride + 1
+        step, rest = divmod(pixels[axis].ravel() + before - elements[axis] * dilation, stride)
+        is_there = is_there & (rest == 0) & (step >= 0) & (step < count)
+        columns, total = columns * count + step, total * count
+    places = np.where(is_there, np.arange(len(columns))[:, None] * total + columns, -1)
+    channels = edit.Div(edit.size(x, 1), len(columns))
+    flat = edit.Reshape(x, edit.vector(0, channels, len(columns) * total))
+    parts = edit.Gather(edit.Pad(flat, [0, 0, 0, 0, 0, 1]), places.reshape(-1, *image), axis=2)
+    return edit.ReduceSum(parts, axes=[2], keepdims=0)
 
 
 # Padding

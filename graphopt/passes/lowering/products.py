@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphopt.ir import Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.ops.standard.einsum import Label, labels_of
+from graphopt.ops.standard.einsum import Label, axis_labels
 from graphopt.passes.lowering.builder import END, Builder, lowering, require
 from graphopt.symbolic import equal
 
@@ -60,7 +60,7 @@ class _Term(NamedTuple):
 def einsum(node: Node, edit: Builder) -> Value:
     """A MatMul for each pair of operands, from left to right."""
     ranks = [edit.known_rank(value) for value in node.inputs]
-    labels, result = labels_of(edit.inference.site(node), ranks)
+    labels, result = axis_labels(edit.inference.site(node), ranks)
     terms = [
         _without_diagonals(_Term(*pair), edit) for pair in zip(node.inputs, labels, strict=True)
     ]

@@ -170,10 +170,18 @@ def tile_by_expand(node: Node, edit: Builder) -> Value:
 
 
 @lowering("Range")
+def range_in_float32(node: Node, edit: Builder) -> Value | None:
+    dtype = edit.known_dtype(node.inputs[0])
+    if not dtype.is_float or dtype.bits >= 32:
+        return None
+    return edit.cast(edit.Range(*map(edit.widened, node.inputs)), dtype)
+
+
+@lowering("Range")
 def range_by_positions(node: Node, edit: Builder) -> Value | None:
     """start + delta * the positions in a tensor of the right length"""
     start, limit, delta = node.inputs
-    if not (dtype := edit.dtype(start)).is_integer:
+    if not (dtype := edit.known_dtype(start)).is_integer:
         return None
     span, step = (edit.cast(value, DType.DOUBLE) for value in (edit.Sub(limit, start), delta))
     count = edit.cast(edit.Neg(edit.Floor(edit.Neg(edit.Div(span, step)))), DType.INT64)

@@ -216,6 +216,11 @@ def _dft(form: Form) -> None:
         form.attributes["axis"] = form.edit.known_rank(form.inputs[0]) - 2
 
 
+@_step(29, "Gemm")
+def _gemm_of_matrices(form: Form) -> None:
+    require(form.edit.known_rank(form.inputs[0]) == 2, "its first input is no matrix")
+
+
 @_step(11, "Gemm")
 def _gemm(form: Form) -> None:
     if form.given(2) is None:
@@ -236,6 +241,11 @@ def _hamming_window(form: Form) -> None:
     form.drop("alpha", "beta")
 
 
+@_step(29, "MeanVarianceNormalization")
+def _without_epsilon(form: Form) -> None:
+    raise CannotLowerError("runtimes add no epsilon to the older one")
+
+
 @_step(28, "Mod")
 def _mod(form: Form) -> None:
     is_old = form.attributes.get("fmod") or form.edit.known_dtype(form.inputs[0]).is_integer
@@ -251,6 +261,17 @@ def _one_hot(form: Form) -> None:
 @_step(19, "Pad")
 def _pad(form: Form) -> None:
     form.refuse("mode", "wrap")
+
+
+@_step(22, "AveragePool", "LpPool", "MaxPool")
+def _last_window(form: Form) -> None:
+    """With ceil_mode, a window that starts in the padding after the image used to count."""
+    if form.attributes.get("ceil_mode"):
+        kernel = np.array(form.attributes["kernel_shape"])
+        after = np.array(form.attributes.get("pads") or (0,))[-len(kernel) :]
+        reach = (kernel - 1) * (form.attributes.get("dilations") or 1) + 1
+        is_safe = after + (form.attributes.get("strides") or 1) <= reach
+        require(is_safe.all(), "its last window may start in the padding")
 
 
 @_step(13, "ReduceSum")
@@ -309,6 +330,11 @@ def _upsample(form: Form) -> None:
 def _roi_align(form: Form) -> None:
     mode = form.attributes.pop("coordinate_transformation_mode", "half_pixel")
     require(mode == "output_half_pixel", f"its coordinates are {mode}")
+
+
+@_step(29, "ScatterElements", "ScatterND")
+def _scatter_mean(form: Form) -> None:
+    form.refuse("reduction", "mean")
 
 
 @_step(18, "ScatterElements", "ScatterND")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from graphopt.ir import Node, Value, is_attached
+from graphopt.ops import is_pure
 from graphopt.passes.lowering.builder import (
     ANY_OPERATOR,
     LOWERINGS,
@@ -180,7 +181,10 @@ class Fitter(Builder):
                 filter(None, (self._lowered(node, f, kept) for f in _lowerings(node))), None
             )
             if moves is None:
-                self._obstacle = f"replacing it takes {node.op_type}, and {reason}"
+                own = self._obstacle != obstacle and self._obstacle
+                self._obstacle = f"{reason}, which its replacement takes" + (
+                    f": {own}" if own else ""
+                )
                 return None
             for old, new in moves.items():
                 old.replace_uses(new)
@@ -190,7 +194,8 @@ class Fitter(Builder):
 
     def _objection(self, node: Node) -> str | None:
         if self.is_too_new(node):
-            return f"opset {self.opset} has no such {node.op_type}"
+            such = "such " * self.has_operator(node.op_type)
+            return f"opset {self.opset} has no {such}{node.op_type}"
         refusal = unfitness(node, self, self.target)
         return refusal.reason if refusal else None
 
@@ -199,6 +204,16 @@ class Fitter(Builder):
         node.graph.remove(node)
 
 
+def known_value(node: Node, edit: Builder) -> list[Value | None] | None:
+    """A result that inference has computed needs no operator."""
+    if not is_pure(node):
+        return None
+    return [
+        tensor and edit.constant(tensor) for tensor in (edit.fact(v).constant for v in node.outputs)
+    ]
+
+
 def _lowerings(node: Node) -> Iterator[Lowering]:
+    yield known_value
     yield from LOWERINGS.get(node.key, ())
     yield from LOWERINGS.get(ANY_OPERATOR, ())
