@@ -116,8 +116,8 @@ def calling(body):
 
 
 def test_a_function_may_hold_operators_beyond_the_standard():
-    source = calling("LayerNormalization<axis=0>(a, a)")
-    assert_valid_and_like(optimize(source), source)
+    inlined = model(ROWS + "{ y = LayerNormalization<axis=0>(x, x) }", 13)
+    assert_valid_and_like(optimize(calling("LayerNormalization<axis=0>(a, a)")), inlined)
     assert optimize(calling("SomePlugin(a)")).report.summary.operators == {"SomePlugin": 1}
 
 
