@@ -67,6 +67,7 @@ class Probe(NamedTuple):
     outputs: int = 1
     dtype: DType | None = None  # Where only one element type makes sense.
     dynamic: bool = False  # Whether the inputs' batch, length, height and width are left open.
+    captured: Data | None = None  # The tensor "v0", for its subgraphs to read.
     producer: str = ""  # OpenCV reads some operators by who wrote the file.
     then: str = ""  # Reads a result that is known without running, with an input before it.
 
@@ -79,6 +80,7 @@ class Probe(NamedTuple):
     def trial(self, opset: int, dtype: DType) -> Trial | None:
         """None where the specification doesn't allow it."""
         graph = _Graph(self.dtype or dtype)
+        graph.operand(self.captured)
         operands, attributes = list(self.operands), {}
         for name, setting in self.settings.items():
             if setting is None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from onnx.parser import parse_graph
 
 from benchmarks.runtimes.probes import Fed, Probe, Same, w, x
 from graphopt.ir import DType
@@ -284,6 +285,19 @@ for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
     form("linear_before_reset = 1", linear_before_reset=1)
 
 plain("MaxRoiPool", IMAGE, [[0.0, 0.0, 0.0, 4.0, 4.0]], pooled_shape=[2, 2])
+
+# Control flow. ONNX's own cases of it need sequences.
+
+_DOUBLED, _NEGATED = (
+    parse_graph(f"branch () => (float[3,4] {name}) {{ {name} = {body} }}")
+    for name, body in (("doubled", "Add(v0, v0)"), ("negated", "Neg(v0)"))
+)
+plain("If", Fed(True), then_branch=_DOUBLED, else_branch=_NEGATED, captured=ROWS, dtype=DType.FLOAT)
+_BODY = parse_graph(
+    "body (int64 i, bool go, float[3,4] a) => (bool on, float[3,4] b) "
+    "{ on = Identity(go)  b = Add(a, a) }"
+)
+plain("Loop", Fed(3), True, ROWS, body=_BODY, dtype=DType.FLOAT)
 
 # Chance, where only loading and running are judged
 

@@ -9,7 +9,7 @@ from graphopt.runtimes.files import built_in
 from graphopt.runtimes.forms import FactOf, data_of
 from graphopt.runtimes.target import Target
 
-_OTHERS = ("onnxruntime-1.15", "opencv4")  # Those whose limits are measured.
+_OTHERS = ("onnxruntime-1.15", "openvino", "opencv4")  # Those whose limits are measured.
 
 
 def kernel_objection(node: Node, fact: FactOf) -> str | None:
