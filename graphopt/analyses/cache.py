@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from graphopt.findings import UsageError
 from graphopt.inference import Inference
+from graphopt.inference.namesakes import merge_proven_namesakes
 from graphopt.ir import Graph, Listener, Model
 from graphopt.options.assumptions import Assumption
 
@@ -114,5 +115,5 @@ def _shapes(unit: AnalysisCache, graph: Graph) -> Inference:
     if graph is not unit.model.graph:
         return unit.analysis(Inference)
     inference = Inference(unit.model, for_rewriting=True, assumed=unit.assumed)
-    inference.settle()
+    merge_proven_namesakes(inference)
     return inference

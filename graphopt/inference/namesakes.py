@@ -1,14 +1,43 @@
-"""Whether the graph bears out the author's use of one dim name on several axes."""
+"""What the graph says of input axes that have one dim name."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from graphopt.inference.constraints.demands import in_authors_names
 from graphopt.inference.constraints.indices import lookups
 from graphopt.inference.engine.solver import Inference
 from graphopt.ir import Model
-from graphopt.symbolic import Dim, Symbol, as_declared, symbols_of
+from graphopt.symbolic import Condition, Dim, Symbol, as_declared, exact_div, symbols_of
+from graphopt.symbolic.conditions import Same
+
+# ONNX Runtime checks the sizes of these even where a tensor is empty.
+_ALWAYS_CHECKED = ("MatMul", "Gemm", "Reshape")
+
+
+def merge_proven_namesakes(inference: Inference) -> None:
+    """Give one symbol to axes of one name that are equal in every run that succeeds."""
+    inference.settle()
+    groups: dict[Symbol, set[Symbol]] = {}
+    for node, conditions in inference.conditions.items():
+        if node.key in _ALWAYS_CHECKED and node.graph is inference.model.graph:
+            for pair in filter(None, map(_equated_namesakes, conditions)):
+                groups |= {each: {each} for each in pair if each not in groups}
+                _join(groups, pair)
+    if groups:
+        firsts = {each: min(group, key=attrgetter("namesake")) for each, group in groups.items()}
+        inference.replace_dims(firsts)
+        inference.settle()
+
+
+def _equated_namesakes(condition: Condition) -> list[Symbol]:
+    """The two of `4 * n == 4 * other_n`."""
+    if not isinstance(condition, Same) or len(pair := list(condition.symbols)) != 2:
+        return []
+    a, b = condition.operands
+    is_multiple = isinstance(exact_div(a - b, pair[0] - pair[1]), int)
+    return pair if is_multiple and pair[0].name == pair[1].name and not pair[0].opaque else []
 
 
 def loose_names(model: Model) -> set[str]:

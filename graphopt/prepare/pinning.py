@@ -7,6 +7,7 @@ from graphopt.inference.annotation import restate_input, restate_pinned_outputs
 from graphopt.inference.engine.solver import Inference
 from graphopt.inference.pins.applying import PinConflictError, Pins, apply_pins
 from graphopt.ir import Model, Value
+from graphopt.options.assumptions import Assumption
 from graphopt.symbolic import equal
 
 
@@ -17,7 +18,8 @@ def bake_pins(model: Model, pins: Pins) -> None:
     """
     if not any(pins):
         return
-    graph, inference = model.graph, Inference(model)
+    graph = model.graph
+    inference = Inference(model, for_rewriting=True, assumed=Assumption.DIM_NAMES)
     try:
         _require_inputs(inference, pins)
         apply_pins(inference, pins)

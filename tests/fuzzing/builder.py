@@ -189,6 +189,8 @@ class Builder(random.Random):
         inputs = [v if v is None or isinstance(v, Tensor) else self.constant(v) for v in inputs]
         given = [value for value in inputs if value is not None]
         dtype = dtype or given[0].dtype
+        if op_type == "Gather" and dtype == STRING and attributes.get("axis", 0) != -1:
+            self.dropped.update(self.scope.trials)  # ONNX Runtime copies one string of each row.
         measures = op_type in ("Shape", "Size", "SequenceLength")
         # ONNX Runtime computes float16 in float32, and rounds where it sees fit.
         keeps_bits = dtype.kind != "f" or (op_type in _EXACT and dtype != F16)

@@ -98,6 +98,9 @@ def loop(b, x):
         onward = b.op("Less", index, 1, dtype=BOOL) if stops else b.op("Identity", going)
     body = _graph(b, scope, [index, going, *states], [onward, *updated, *scanned])
     shapes = [x.shape] * len(states) + [(trips, *x.shape)] * len(scanned)
+    if scanned and not body.output[-1].type.tensor_type.HasField("shape"):
+        # After no trips, even the rank is then whatever ONNX Runtime's own inference could tell.
+        b.avoid_empty([trips])
     outputs = b.node("Loop", [count, flag, *initial], shapes, body=body)
     _inherit(outputs, [[*updated, *initial]] * len(outputs))
     if scanned and not is_fixed(*x.shape) and by_trial(min, trips, 1) != 1:

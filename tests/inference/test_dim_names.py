@@ -64,9 +64,10 @@ def test_a_pin_reaches_every_axis_of_its_name():
 
 def test_sizes_that_a_node_needs_to_be_equal_count_as_one():
     text = """(float[2,K] a, float[K,3] b) => (float[?,?] y, float[?,?] z) {
-        y = MatMul(a, b)  k = Shape<start=1>(a)  three = Shape<start=1>(b)
-        t = Concat<axis=0>(k, three)  r = Reshape<allowzero=1>(b, t)  z = Relu(r) }"""
-    assert operators(graphopt.optimize(parse(text)).to_proto().graph) == ["MatMul", "Relu"]
+        k = Shape<end=1>(b)  e = Expand(a, k)  z = Relu(e)  y = MatMul(a, b) }"""
+    assert operators(graphopt.optimize(parse(text)).to_proto().graph) == ["Relu", "MatMul"]
+    unproven = parse(text.replace("MatMul(a, b)", "Neg(b)"))
+    assert "Expand" in operators(graphopt.optimize(unproven).to_proto().graph)
 
 
 @pytest.mark.parametrize("command", [graphopt.optimize, graphopt.infer])
@@ -153,6 +154,14 @@ def test_concat_excuses_an_empty_part(past, new):
     (batch, _) = Inferred(text, for_rewriting=True)["both"].shape
     assert str(batch) == "B"
     assert as_declared(batch) is not batch
+
+
+def test_an_empty_first_part_stays_where_it_may_decide_the_shape():
+    text = """(float[1,0] past, float[B,S] new) => (float[?,?] y) {
+        both = Concat<axis=1>(past, new)  y = Relu(both) }"""
+    assert_agrees(text, past=(1, 0), new=(3, 0))
+    assuming = graphopt.optimize(parse(text), assume=["nonempty"])
+    assert operators(assuming.to_proto().graph) == ["Relu"]
 
 
 def test_a_minus_one_beside_a_0_divides_the_other_sizes():

@@ -41,6 +41,10 @@ class EmptyInputs:
         """Once the graph is edited, it may hold nodes that are only proposed."""
         self._budget = 0
 
+    def go_by(self, other: EmptyInputs) -> None:
+        """A trial starts none of its own, but may use what earlier ones proved."""
+        self._verdicts, self._budget = other._verdicts, 0
+
     def fail(self, ceilings: Ceilings) -> bool:
         """Whether every run fails in which all of these input dims are so small."""
         if any(fails and fewer <= ceilings for fewer, fails in self._verdicts.items()):

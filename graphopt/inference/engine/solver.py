@@ -394,7 +394,7 @@ class Inference(Listener):
 
     def _trial(self, ceilings: Ceilings) -> Inference:
         trial = Inference(self.model, for_rewriting=True, assumed=self.assumed)
-        trial._empty_inputs.stop_trying()
+        trial._empty_inputs.go_by(self._empty_inputs)
         trial.replace_dims(
             {s: s.lo if s.lo == most else s.within(s.lo, most) for s, most in ceilings}
         )

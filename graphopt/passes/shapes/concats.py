@@ -30,7 +30,12 @@ def drop_empty_parts(node: Node, edit: Rewriter) -> Value | None:
     kept = [part for part in node.inputs if _length(part, axis, edit) != 0]
     if not kept or len(kept) == len(node.inputs) or in_quantized_group(node):
         return None
-    return _joined(kept, axis, edit)
+    joined = _joined(kept, axis, edit)
+    # Where all parts are empty, ONNX Runtime goes by the first one's dims, and checks no others.
+    is_matrix = edit.rank(node.output) != 1
+    if is_matrix and kept[0] is not node.inputs[0] and not edit.same_shape(joined, node.output):
+        return edit.decline("the empty part may decide the shape, unless --assume nonempty")
+    return joined
 
 
 @rewrite("Concat")
