@@ -24,11 +24,9 @@ from graphopt.symbolic import (
     maximum,
     nominally,
     parse,
-    product,
     symbol,
     symbols_of,
 )
-from graphopt.symbolic.ranges import solve
 
 # Exporters write these for "some size", on dims that have nothing to do with each other.
 _ANONYMOUS = frozenset({"", "?", "*", "-1", "None", "none", "null"})
@@ -59,9 +57,9 @@ class Symbols:
         graph: Graph,
         assumed: Assumption,
         for_rewriting: bool,
-        fails_under: Callable[[frozenset[tuple[Symbol, int]]], bool],
+        is_never_zero: Callable[[Dim], bool],
     ) -> None:
-        self._fails_under = fails_under
+        self.is_never_zero = is_never_zero  # In a run that succeeds.
         self.replaced: dict[Symbol, Dim] = {}  # Single namesakes that are known to be another size.
         self._assumed = assumed
         self.for_rewriting = for_rewriting
@@ -187,18 +185,6 @@ class Symbols:
         number = self._nominals.setdefault(key, len(self._nominals))
         return nominally(dim, number, min(found, key=lambda each: each.key))
 
-    def is_never_zero(self, size: Dim) -> bool:
-        """Whether the size is 0 only on inputs on which the model fails."""
-        if (ranges := solve(size, 0, 0)) is None:
-            return True
-        ceilings = {
-            (each, found.hi)
-            for found in ranges
-            if found.hi is not None
-            for each in _at_most_as_large(found.core)
-        }
-        return bool(ceilings) and self._fails_under(frozenset(ceilings))
-
     def text(self, dim: Dim) -> str:
         """How to write a dim. An input dim on its own keeps the name that its author gave."""
         text = str(dim)
@@ -305,14 +291,6 @@ class Symbols:
             self._taken.add(name)
             self._names[key] = name
         return name
-
-
-def _at_most_as_large(size: Expr) -> list[Symbol]:
-    """The input dims that can't exceed a size: itself, or the terms of a sum."""
-    if any(factor < 0 or bounds(product(atoms))[0] < 0 for atoms, factor in size.terms):
-        return []
-    alone = (atoms[0] for atoms, _ in size.terms if len(atoms) == 1)
-    return [atom for atom in alone if isinstance(atom, Symbol) and not atom.opaque]
 
 
 def _is_arithmetic(text: str) -> bool:

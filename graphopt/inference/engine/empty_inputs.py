@@ -11,8 +11,9 @@ from typing import Protocol, TypeAlias
 
 from graphopt.ir import Graph, Node, Value
 from graphopt.ops import ContradictionError, Fact
-from graphopt.symbolic import INT64_MAX, Condition, Expr, Symbol
+from graphopt.symbolic import INT64_MAX, Condition, Dim, Expr, Symbol, bounds, product
 from graphopt.symbolic.conditions import Same
+from graphopt.symbolic.ranges import solve
 
 Ceilings: TypeAlias = frozenset[tuple[Symbol, int]]
 """Input dims, each with the most that it may be."""
@@ -45,7 +46,19 @@ class EmptyInputs:
         """A trial starts none of its own, but may use what earlier ones proved."""
         self._verdicts, self._budget = other._verdicts, 0
 
-    def fail(self, ceilings: Ceilings) -> bool:
+    def is_never_zero(self, size: Dim) -> bool:
+        """Whether the size is 0 only on inputs on which the model fails."""
+        if (ranges := solve(size, 0, 0)) is None:
+            return True
+        ceilings = {
+            (each, found.hi)
+            for found in ranges
+            if found.hi is not None
+            for each in _at_most_as_large(found.core)
+        }
+        return bool(ceilings) and self._fail(frozenset(ceilings))
+
+    def _fail(self, ceilings: Ceilings) -> bool:
         """Whether every run fails in which all of these input dims are so small."""
         if any(fails and fewer <= ceilings for fewer, fails in self._verdicts.items()):
             return True
@@ -66,7 +79,7 @@ class EmptyInputs:
                 if node in trial.failures:
                     return True
                 for factors in _vanishing_products(trial.conditions, node):
-                    return all(self.fail(ceilings | {(factor, 0)}) for factor in factors)
+                    return all(self._fail(ceilings | {(factor, 0)}) for factor in factors)
             return False
         finally:
             trial.close()
@@ -99,6 +112,14 @@ def _vanishing_products(
                 symbols = [f for f in factors if isinstance(f, Symbol) and _is_free(f)]
                 if len(symbols) == len(factors):
                     yield symbols
+
+
+def _at_most_as_large(size: Expr) -> list[Symbol]:
+    """The input dims that can't exceed a size: itself, or the terms of a sum."""
+    if any(factor < 0 or bounds(product(atoms))[0] < 0 for atoms, factor in size.terms):
+        return []
+    alone = (atoms[0] for atoms, _ in size.terms if len(atoms) == 1)
+    return [atom for atom in alone if isinstance(atom, Symbol) and not atom.opaque]
 
 
 def _is_free(dim: Symbol) -> bool:

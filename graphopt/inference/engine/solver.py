@@ -65,7 +65,9 @@ class Inference(Listener):
         self.for_rewriting = for_rewriting
         self.assumed = assumed if for_rewriting else assumed | Assumption.DIM_NAMES
         self._empty_inputs = EmptyInputs(model.graph, self._trial)
-        self.symbols = Symbols(model.graph, self.assumed, for_rewriting, self._empty_inputs.fail)
+        self.symbols = Symbols(
+            model.graph, self.assumed, for_rewriting, self._empty_inputs.is_never_zero
+        )
         self.failures: dict[Node, ContradictionError] = {}
         self.conditions: dict[Node, list[Condition]] = {}  # What each node demands.
         self.reach: dict[Graph, Reach] = {}  # Whether a subgraph runs when its owner does.

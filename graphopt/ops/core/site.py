@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
@@ -31,6 +31,7 @@ class SymbolSource(Protocol):
     """Hands out the symbols that stand for what isn't known, and records why."""
 
     for_rewriting: bool
+    is_never_zero: Callable[[Dim], bool]
 
     def dim(
         self, value: Value, axis: int, causes: frozenset[Cause], reason: str, lo: int, hi: Dim
@@ -41,8 +42,6 @@ class SymbolSource(Protocol):
     def size(self, number: Expr) -> Dim: ...
 
     def nominal(self, dim: Dim, key: Hashable, sources: Sequence[Dim]) -> Dim | None: ...
-
-    def is_never_zero(self, size: Dim) -> bool: ...
 
 
 class Site:
