@@ -51,6 +51,7 @@ class Proposal:
 
     inexact: Inexact = Inexact.NOT
     assumes: Assumption = Assumption.NONE
+    is_mandatory: bool = False  # The root can't stay, so other runtimes have no say.
     replacements: list[tuple[Value, Value]] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     constants: list[Value] = field(default_factory=list)
@@ -87,8 +88,8 @@ def _objections(proposal: Proposal, root: Node, ask: Queries, target: Target) ->
         before = proposal.originals.get(node, root)
         if refusal and not (before.key == node.key and refusal == unfitness(before, ask, target)):
             yield refusal
-    # Whoever names a runtime or forbids the root has said what matters.
-    if target.name is None and not target.forbids(root.key) and root.opset <= ask.opset:
+    # Whoever names a runtime has said what matters.
+    if target.name is None and not proposal.is_mandatory:
         consumers = ask.unit.state(Consumers)
         for node in () if early else new:
             if reason := consumers.objection(node, ask.model, new, ask.fact):

@@ -10,6 +10,7 @@ from tests.support import parse
 
 CONSTANTS = """<
   float[4] up = {1, 1, 1.7, 2}, float[4] down = {1, 1, 0.6, 0.4}, float[4] mixed = {1, 1, 0.6, 2.5},
+  float[4] barely = {1, 1, 0.5, 1.1},
   float[0] none = {}, int64[4] sizes = {1, 4, 3, 9}, float[4] four = {1, 2, 3, 4},
   float[2] two = {2, -1}, int64[1, 1, 1, 1] index = {2}, float[1, 1, 1, 1] update = {9},
   float[1, 4] box = {0.5, 1, 3, 4}, int64[1] first = {0},
@@ -29,6 +30,11 @@ CASES = [
     (10, "y = Resize(x, up)"),
     (10, "y = Resize(x, down)"),
     (10, "y = Resize(x, mixed)"),
+    (10, "y = Resize(x, barely)"),
+    (10, "t = ReduceSum<keepdims=0>(x) u = Sub(t, t) w = Add(u, barely) y = Resize(x, w)"),
+    (7, "y = MeanVarianceNormalization<across_channels=1>(x)"),
+    (8, "y = MeanVarianceNormalization<normalize_variance=0>(x)"),
+    (8, "y = ImageScaler<scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]>(x)"),
     (10, 'y = Resize<mode="linear">(x, mixed)'),
     (10, "y = RoiAlign<output_height=2, output_width=2>(x, box, first)"),
     (10, "y = AveragePool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(x)"),
@@ -71,6 +77,16 @@ def test_results_stay_in_every_later_opset(opset, body):
             assert_same_results(original, upgraded(original, version))
 
 
+def test_an_operator_is_spelled_out_before_the_runtime_would_do_it_worse():
+    body = "k = Constant<value_float=900.0>() t = Mul(x, k) y = ReduceLogSumExp<axes=[3]>(t)"
+    assert_same_results(model(body, 13), upgraded(model(body, 13), 28))
+
+
+def test_softmax_over_several_axes_of_an_empty_tensor():
+    original = parse("(float[A, B, C] x) => (float[A, B, C] y) { y = Softmax<axis=1>(x) }", 11)
+    assert_same_results(original, upgraded(original, 13))
+
+
 def test_group_normalization_gets_a_scale_for_each_channel():
     result = upgraded(model("y = GroupNormalization<num_groups=2>(x, two, two)", 18), 21)
     body = "k = Constant<value_floats=[2.0, 2.0, -1.0, -1.0]>() "
@@ -110,7 +126,7 @@ def test_initializers_of_ir_3_stay_constants():
         (6, "y = Add<broadcast=1>(x, x)", "Add"),
         (7, "y = BatchNormalization<spatial=0>(x, four, four, four, four)", "BatchNormalization"),
         (9, "t, y = Dropout(x)", "Dropout"),
-        (9, "y = ImageScaler(x)", "ImageScaler"),
+        (9, "y = GivenTensorFill(x)", "GivenTensorFill"),
         (9, "y = Erf(index)", "Erf"),
         (11, "y = RandomNormalLike(x)", "RandomNormalLike"),
         (

@@ -53,24 +53,25 @@ class _Ledger:
 def fold_constants(unit: Unit) -> None:
     """Replace whatever can be computed now by its value, the cheapest first, within --max-growth.
 
-    Quantized and float16 weights keep their small form.
+    Quantized and float16 weights keep their small form. What the target lacks goes first.
     """
     ledger, limit = unit.state(_Ledger), unit.option(Growth).limit
     ledger.file_size = ledger.file_size or stored_size(unit.model)
     if limit is None:
         limit = max(ledger.file_size // 100, _DEFAULT_GROWTH)
     folder = _Folder(unit.edit, ledger)
-    growing: list[tuple[int, list[Node]]] = []
+    growing: list[tuple[bool, int, list[Node]]] = []
     for graph in editable_graphs(unit):
         for group in _connected(folder.fold_small(graph)):
             growth = folder.growth(group)
-            if growth > 0 and not folder.copies_weight(group):
-                growing.append((growth, group))
+            may_stay = not any(map(folder.must_go, group))
+            if growth > 0 and not (may_stay and folder.copies_weight(group)):
+                growing.append((may_stay, growth, group))
             elif growth > 0 or not folder.fold(group):
                 folder.fold_parts(group)
     kept = unit.journal.refusals["fold-large-constant"] = {}
     needed = 0
-    for growth, group in sorted(growing, key=lambda pair: pair[0]):
+    for _, growth, group in sorted(growing, key=lambda entry: entry[:2]):
         if ledger.growth + growth > limit:
             needed = max(needed, ledger.growth) + growth
             kept[group[-1]] = Refusal("the file would grow past its limit", growth=needed)
@@ -99,6 +100,9 @@ class _Folder:
                 small = {v: t for v, t in known.items() if t and t.nbytes <= NODE_BYTES}
                 self._replace("fold-known-value", node, small)
         return [n for n in candidates if n.live and self.computable.issuperset(n.outputs)]
+
+    def must_go(self, node: Node) -> bool:
+        return self.edit.target.objection(node, self.edit.fact) is not None
 
     def growth(self, group: Sequence[Node]) -> int:
         """The bytes that folding these nodes would add to the file."""
@@ -169,9 +173,8 @@ class _Folder:
 
     def _may_fold(self, node: Node) -> bool:
         reads_values = node.key not in ("Shape", "Size")
-        if _dequantizes(node, self.edit) or (
-            reads_values and not self.dequantized.isdisjoint(node.inputs)
-        ):
+        is_compact = _dequantizes(node, self.edit) and not self.edit.target.forbids(node.key)
+        if is_compact or (reads_values and not self.dequantized.isdisjoint(node.inputs)):
             self.dequantized.update(value for value in node.outputs if value is not ABSENT)
             return False
         return bool(node.outputs) and is_pure(node) and not _hides_ambiguity(node, self.edit)

@@ -19,6 +19,7 @@ from graphopt.pipeline import Unit
 from graphopt.prepare.opset.downgrades import Form, respelled
 from graphopt.rewrite import Change, Rewriter
 from graphopt.rewrite.safety import unfitness
+from graphopt.runtimes.files import built_in
 
 STEP_NAME = "fit-to-target"
 
@@ -96,6 +97,8 @@ class Fitter(Builder):
                 self.journal.record(Change(STEP_NAME, "respell", node.label), 0)
             if ran and self._objection(new):
                 self._stranded.add(new)
+            elif self._needs_recent_runtime(new):
+                any(self._apply(new, lowering) for lowering in _lowerings(new))
             return True
         return any(self._apply(node, lowering) for lowering in _lowerings(node))
 
@@ -109,6 +112,7 @@ class Fitter(Builder):
     def _propose(self, lowering: Lowering, node: Node, edit: Rewriter) -> None:
         for old, new in (self._lowered(node, lowering, ()) or {}).items():
             self.replace(old, new)
+        self._proposed.is_mandatory = True
 
     def _respelling(self, node: Node) -> Form | None:
         try:
@@ -175,22 +179,20 @@ class Fitter(Builder):
         added, obstacle = self._proposed.nodes, self._obstacle
         if self.is_too_new(node) and (form := self._respelling(node)) is not None:
             added[added.index(node)] = node = self._commit(form)
-        moves: _Moves | None = {}
-        if (reason := self._objection(node)) is not None:
-            moves = next(
-                filter(None, (self._lowered(node, f, kept) for f in _lowerings(node))), None
-            )
-            if moves is None:
-                own = self._obstacle != obstacle and self._obstacle
-                self._obstacle = f"{reason}, which its replacement takes" + (
-                    f": {own}" if own else ""
-                )
-                return None
+        reason, moves = self._objection(node), None
+        if reason or self._needs_recent_runtime(node):
+            attempts = (self._lowered(node, lowering, kept) for lowering in _lowerings(node))
+            moves = next(filter(None, attempts), None)
+        if moves is None and reason:
+            own = f": {self._obstacle}" if self._obstacle not in ("", obstacle) else ""
+            self._obstacle = f"{reason}, which its replacement takes{own}"
+            return None
+        if moves is not None:
             for old, new in moves.items():
                 old.replace_uses(new)
             self._discard(node)
         self._obstacle = obstacle
-        return moves
+        return moves or {}
 
     def _objection(self, node: Node) -> str | None:
         if self.is_too_new(node):
@@ -198,6 +200,12 @@ class Fitter(Builder):
             return f"opset {self.opset} has no {such}{node.op_type}"
         refusal = unfitness(node, self, self.target)
         return refusal.reason if refusal else None
+
+    def _needs_recent_runtime(self, node: Node) -> bool:
+        """An old opset is mostly for an old runtime, so this is avoided where it can be."""
+        old = built_in("onnxruntime-1.15")
+        may_be_meant = self.target.name is None and self.opset <= (old.opset or 0)
+        return may_be_meant and any(old.breaches(node, self.fact))
 
     def _discard(self, node: Node) -> None:
         self._proposed.nodes.remove(node)

@@ -12,7 +12,7 @@ from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.pipeline import Instrument, Stage, Step, Unit, run_pipeline
 from graphopt.prepare.opset.fitting import STEP_NAME, Fitter, Misfit
 from graphopt.prepare.opset.refusals import findings_of, ir_version_needed
-from graphopt.prepare.opset.upgrading import upgrade_opset
+from graphopt.prepare.opset.upgrading import scratch_unit, upgrade_opset
 from graphopt.prepare.opset.versions import Versions, ir_version_for
 from graphopt.rewrite.journal import LimitReached
 
@@ -50,9 +50,8 @@ def convert_nodes(model: Model) -> None:
     """Bring each node that is marked with another opset than the model's into the model's."""
     upgrade_opset(model, model.opset)
     if any(node.opset > model.opset and not node.domain for node in model.graph.walk()):
-        listeners = list(model.graph.listeners)
-        lower_opset(Unit(model), model.opset)
-        model.graph.listeners[:] = listeners
+        with scratch_unit(model) as unit:
+            lower_opset(unit, model.opset)
 
 
 def lower_opset(unit: Unit, opset: int) -> None:

@@ -22,6 +22,7 @@ class Draft:
     def __init__(self, node: Node, target: int, facts: list[Fact]) -> None:
         self.node = node
         self.target = target
+        self.opset = target  # Of the node itself. If that is higher, it is lowered afterwards.
         self.facts = facts  # Of the inputs that the node had at first.
         self.op_type = node.op_type
         self.inputs = list(node.inputs)
@@ -67,7 +68,7 @@ class Draft:
             self.inputs,
             old.outputs,
             self.attributes,
-            opset=self.target,
+            opset=self.opset,
             name=old.name,
         )
         new.origin, new.pinned = old.origin, old.pinned
@@ -173,7 +174,7 @@ def _batch_norm_training(draft: Draft) -> None:
 
 
 @adapter(13, "Erf")
-@adapter(28, "ReduceLogSum", "ReduceLogSumExp")
+@adapter(28, "ReduceLogSum")
 def _floats_only(draft: Draft) -> None:
     schema, dtype = find_schema(draft.op_type, draft.target), draft.facts[0].dtype
     if dtype and schema and f"tensor({dtype.name.lower()})" not in schema.inputs[0].types:
@@ -225,9 +226,13 @@ def _softmax(draft: Draft) -> None:
         return
     draft.inputs, draft.attributes = [draft.add("Flatten", x, axis=axis)], {"axis": -1}
     draft.emit()
-    draft.op_type, draft.attributes = "Reshape", {"allowzero": 1} if draft.target >= 14 else {}
+    draft.op_type, draft.attributes = "Reshape", {}
     sizes = [dim if isinstance(dim, int) and dim else -1 for dim in shape or (0, 0)]
-    draft.inputs.append(draft.constant(sizes) if sizes.count(-1) < 2 else draft.add("Shape", x))
+    if sizes.count(-1) < 2:
+        draft.inputs.append(draft.constant(sizes))
+    else:
+        draft.inputs.append(draft.add("Shape", x))
+        draft.attributes, draft.opset = {"allowzero": 1}, max(draft.target, 14)
 
 
 @adapter(9, "Upsample")
@@ -257,11 +262,28 @@ def _resize(draft: Draft) -> None:
         return
     draft.attributes["nearest_mode"] = "ceil"
     if known is None or (known.numpy() > 1).any():
-        one = draft.constant(1, DType.FLOAT)
-        draft.inputs[2] = draft.add("Min", scales, one)
-        draft.emit()
-        draft.inputs[2] = draft.add("Max", scales, one)
-        draft.attributes["nearest_mode"] = "floor"
+        _resize_by_gathers(draft, x, scales)
+
+
+def _resize_by_gathers(draft: Draft, x: Value, scales: Value) -> None:
+    """Two Resizes won't do: one whose result has its input's shape copies, whatever the scales."""
+    add, (count, known) = draft.add, (draft.facts[1].size, draft.facts[1].constant)
+    if count is None:
+        raise ConversionError("has scales of unknown length")
+    zero, one = (draft.constant(number, DType.FLOAT) for number in (0, 1))
+    before = add("Cast", add("Shape", x), to=int(DType.FLOAT))
+    after = add("Floor", add("Mul", before, scales))
+    is_copy = add("Less", add("ReduceMax", add("Abs", add("Sub", after, before))), one)
+    scales = add("Where", is_copy, one, scales)
+    for axis in range(count) if known is None else np.flatnonzero(known.numpy() != 1).tolist():
+        size, length, scale = (
+            add("Gather", v, draft.constant(axis)) for v in (before, after, scales)
+        )
+        places = add("Div", add("Range", zero, length, one), scale)
+        places = add("Where", add("Less", scale, one), add("Ceil", places), add("Floor", places))
+        indices = add("Cast", add("Min", places, add("Sub", size, one)), to=int(DType.INT64))
+        x = add("Gather", x, indices, axis=axis)
+    draft.op_type, draft.inputs, draft.attributes = "Identity", [x], {}
 
 
 @adapter(13, "Resize")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from graphopt.findings import Code, ModelError
 from graphopt.inference import Inference
 from graphopt.ir import Function, Graph, Model, Node, Reference, Value
@@ -11,17 +14,16 @@ from graphopt.ops.core.signatures import find_schema
 from graphopt.ops.core.table import OLDEST_OPSET
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.pipeline import Unit
+from graphopt.prepare.opset.fitting import Fitter
 from graphopt.prepare.opset.upgrades import ADAPTERS, Adapter, ConversionError, Draft
 from graphopt.prepare.opset.versions import ir_version_for
 from graphopt.runtimes.consumers import last_opset_of
 
-# ONNX Runtime has these in the standard domain, also in opsets where ONNX doesn't.
-_RUNTIME_EXTRAS = (
-    "LayerNormalization",
-    "MeanVarianceNormalization",
-    "SimplifiedLayerNormalization",
-    "ThresholdedRelu",
-)
+# From this opset on, ONNX Runtime runs the operator's function body, which overflows.
+_UNSTABLE_FROM = {"ReduceLogSumExp": 28}
+# ONNX Runtime has these in the standard domain, and they mean the same in every opset.
+_RUNTIME_EXTRAS = ("LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu")
+_NEED_FACTS = ("Clip", "Pad", "Resize", "Softmax", "LogSoftmax", "Hardmax")
 
 
 def upgrade_opset(model: Model, version: int) -> None:
@@ -32,6 +34,7 @@ def upgrade_opset(model: Model, version: int) -> None:
     # What an adapter needs to know of a node in a function may differ from call to call.
     if any(_depends_on_call(n, version) for f in model.functions for n in f.body.walk()):
         inline_calls(model)
+    _spell_out(model, lambda node: _must_go_first(node, version))
     facts = _facts_for_adapters(model, version)
     problems = _convert_graph(model.graph, version, facts)
     for function in model.functions:
@@ -46,6 +49,24 @@ def upgrade_opset(model: Model, version: int) -> None:
     if version > model.opset:
         model.opsets[""] = version
         model.ir_version = max(model.ir_version, ir_version_for(version))
+        _spell_out(model, lambda node: not node.domain and node.opset > version)
+
+
+def _must_go_first(node: Node, version: int) -> bool:
+    if node.domain or node.function or not OLDEST_OPSET <= node.opset < version:
+        return False
+    if find_schema(node.op_type, node.opset) is None:
+        return node.op_type not in _RUNTIME_EXTRAS
+    return node.opset < _UNSTABLE_FROM.get(node.op_type, 0) <= version
+
+
+def _spell_out(model: Model, chosen: Callable[[Node], bool]) -> None:
+    if any(map(chosen, model.graph.walk())):
+        with scratch_unit(model) as unit:
+            left = Fitter(unit).fit(chosen)
+        if problems := [f"{misfit.node.title} has no form there" for misfit in left]:
+            message = f"the model can't be converted to another opset: {'; '.join(problems)}"
+            raise ModelError(message, Code.UPGRADE_FAILED)
 
 
 def _adapters(node: Node, version: int) -> list[Adapter]:
@@ -55,14 +76,23 @@ def _adapters(node: Node, version: int) -> list[Adapter]:
 
 def _depends_on_call(node: Node, version: int) -> bool:
     adapters = _adapters(node, version)
+    if _must_go_first(node, version) or (adapters and node.key in _NEED_FACTS):
+        return True
     referring = any(isinstance(value, Reference) for value in node.attributes.values())
-    return bool(adapters) and (referring or (node.key in ("Clip", "Pad") and node.opset < 11))
+    return bool(adapters) and referring
+
+
+@contextmanager
+def scratch_unit(model: Model) -> Iterator[Unit]:
+    """A unit whose analyses stop listening to the model afterwards."""
+    listeners = list(model.graph.listeners)
+    yield Unit(model)
+    model.graph.listeners[:] = listeners
 
 
 def inline_calls(model: Model) -> None:
-    listeners = list(model.graph.listeners)
-    inline_functions(Unit(model))
-    model.graph.listeners[:] = listeners
+    with scratch_unit(model) as unit:
+        inline_functions(unit)
 
 
 def _facts_for_adapters(model: Model, version: int) -> dict[Value, Fact]:
