@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphopt.findings import Code, Exit, Finding, UsageError, VerificationError
+from graphopt.findings import Code, Exit, Finding, Severity, UsageError, VerificationError
 from graphopt.inference import Inference, Pins, infer_model
-from graphopt.io import require_weights
+from graphopt.io import require_weights, stored_size
 from graphopt.ir import Model
 from graphopt.options.assumptions import Assumption
 from graphopt.options.sharding import Sharding
@@ -22,9 +22,11 @@ from graphopt.replica.counting import collectives_in, count_replicas
 from graphopt.report import building
 from graphopt.report.model import Explanation, PlacedVariable, Placements, Report
 from graphopt.report.placements import explained
+from graphopt.report.wording import byte_size
 
 if TYPE_CHECKING:
     from graphopt.verify import VerifyOptions
+    from graphopt.verify.tally import Verdict
 
 
 def verify_ranks(
@@ -52,21 +54,37 @@ def verify_ranks(
         report.findings.append(Finding(Code.VERIFICATION_FAILED, "error", str(error)))
         report.exit_code = int(Exit.VERIFICATION)
         return
-    failed = not proof.proved
+    failed, ran = not proof.proved, False
     if not sharding.static and proof.stuck is None:
-        from graphopt.lockstep.against_original import verify_against_original
-
-        verdict = verify_against_original(interface, options, pins, assumed)
-        building.add_verdict(report, verdict)
-        failed = verdict.outcome == "failed"
-    doubtful = proof.fault is not None and proof.fault.telling
-    if (
-        cause := proof.finding("error" if failed else "warning" if doubtful else "note")
-    ) is not None:
-        # A doubt that no rule could settle isn't known to be the cause of a difference.
-        first = doubtful or sharding.static
-        report.findings.insert(0, cause if first else cause._replace(severity="note"))
+        verdict = _run(interface, models, options, pins, assumed)
+        if ran := bool(verdict.runs):
+            building.add_verdict(report, verdict)
+            failed = verdict.outcome == "failed"
+        else:  # The placements decide.
+            severity: Severity = "error" if failed else "warning"
+            report.findings += (finding._replace(severity=severity) for finding in verdict.findings)
+    telling = proof.fault is not None and proof.fault.telling
+    # A step that no rule follows isn't known to be the cause of a difference.
+    weight: Severity = "note" if ran and not telling else "error" if failed else "warning"
+    report.findings[:0] = filter(None, [proof.finding(weight), proof.stuck])
     report.exit_code = int(Exit.VERIFICATION if failed else Exit.OK)
+
+
+def _run(
+    interface: Interface,
+    models: Sequence[Model],
+    options: VerifyOptions,
+    pins: Pins,
+    assumed: Assumption,
+) -> Verdict:
+    from graphopt.lockstep.against_original import verify_against_original
+    from graphopt.lockstep.running import memory_limit
+    from graphopt.verify.tally import Verdict, failure
+
+    if (size := sum(map(stored_size, models))) > memory_limit():
+        message = f"nothing was run: the weights take {byte_size(size)}, more than fits in memory"
+        return Verdict("failed", [failure(message, hint="--static judges without running")])
+    return verify_against_original(interface, options, pins, assumed)
 
 
 def explain_placement(

@@ -19,14 +19,14 @@ from graphopt.verify.adapters import Adapter
 from graphopt.verify.tally import Verdict
 from graphopt.verify.verdict import verify
 
-# A dim name ties together what the ranks split, and a partial sum of infinities is NaN.
-_ALWAYS_ASSUMED = Assumption.DIM_NAMES | Assumption.FINITE
+# What a proof assumes too. A dim name ties together what the ranks split.
+_ALWAYS_ASSUMED = Assumption.DIM_NAMES | Assumption.FINITE | Assumption.NONEMPTY
 
 
 def verify_against_original(
     interface: Interface, options: VerifyOptions, pins: Pins, assumed: Assumption
 ) -> Verdict:
-    original, adapter = interface.original.model, _Parts(interface)
+    original, adapter = interface.original.model, Parts(interface)
     fixed = {interface.original.symbols.text(dim): size for dim, size in interface.sizes.items()}
     ranks = [(rank.model, None) for rank in interface.ranks]
     with closing(Lockstep(ranks, adapter.share, adapter.collect)) as runtime:
@@ -42,7 +42,9 @@ def verify_against_original(
         return verdict._replace(findings=runtime.findings() + verdict.findings)
 
 
-class _Parts(Adapter):
+class Parts(Adapter):
+    """Splits the original's inputs among the ranks, and joins their outputs."""
+
     def __init__(self, interface: Interface) -> None:
         self.interface = interface
 

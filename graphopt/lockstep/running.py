@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import os
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,11 +33,12 @@ class Lockstep(Runtime):
         ranks: Ranks,
         share: Callable[[Feed], list[Feed]],
         collect: Callable[[list[list[Any]]], Results],
+        runtime: Runtime | None = None,
     ) -> None:
         super().__init__()
         self.stuck: Finding | None = None  # Why the last run didn't end.
         self._share, self._collect = share, collect
-        self._runtime = Runtime()
+        self._runtime = runtime or Runtime()
         self._runtime.open_models = _ALL_STRETCHES
         self._folder = tempfile.TemporaryDirectory(prefix="graphopt-")
         stages = {
@@ -64,6 +68,15 @@ class Lockstep(Runtime):
     def close(self) -> None:
         self._runtime.close()
         self._folder.cleanup()
+
+
+def memory_limit() -> float:
+    """The bytes that this machine, and the container if there is one, can hold."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):  # Not every system tells.
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
 
 
 def stand_in(model: Model) -> Model:

@@ -10,16 +10,17 @@ from graphopt.ir import Node, Shape, TensorType, format_shape
 from graphopt.ops.core.communication import Collective
 from graphopt.placement import sums
 from graphopt.placement.axes import FLOATS
-from graphopt.placement.constants import Constants, is_data
-from graphopt.placement.facts import Fault, Known, LostError, Placement
+from graphopt.placement.constants import is_data
+from graphopt.placement.facts import Fault, Known, LostError, Placement, Term
+from graphopt.placement.original import Original
 from graphopt.placement.selections import Selection
-from graphopt.placement.views import View, joined
+from graphopt.placement.views import Root, View, joined
 from graphopt.placement.weights import read, same_data
 from graphopt.replica.rendezvous import Call
 from graphopt.symbolic import exact_div, product
 
 
-def exchange_placements(calls: list[Call], constants: Constants) -> list[list[Known]]:
+def exchange_placements(calls: list[Call], original: Original) -> list[list[Known]]:
     """For each member, a fact for each of its operands."""
     node, exchange = calls[0][:2]
     columns: list[Sequence[Known]] = []
@@ -27,7 +28,7 @@ def exchange_placements(calls: list[Call], constants: Constants) -> list[list[Kn
         try:
             if (exchange.operands == "first" and columns) or exchange.operands == "all":
                 raise LostError(Fault(node, "there is no rule for its results", telling=False))
-            columns.append(Group(calls[0], operands, constants).results())
+            columns.append(Group(calls[0], operands, original).results())
         except LostError as error:
             columns.append([error.fault] * len(calls))
     return [[column[member] for column in columns] for member in range(len(calls))]
@@ -36,10 +37,10 @@ def exchange_placements(calls: list[Call], constants: Constants) -> list[list[Kn
 class Group:
     """One operand of one collective, on each member."""
 
-    def __init__(self, call: Call, operands: Sequence[Known], constants: Constants) -> None:
+    def __init__(self, call: Call, operands: Sequence[Known], original: Original) -> None:
         self.node: Node = call.node
         self.exchange: Collective = call.exchange
-        self.ranks, self.constants = call.group, constants
+        self.ranks, self.original = call.group, original
         self.values = [operand for operand in operands if isinstance(operand, Placement)]
         faults = [operand for operand in operands if isinstance(operand, Fault)]
         if faults:
@@ -65,16 +66,19 @@ class Group:
             raise self._lost("there is no rule for its results", telling=False)
         if kind not in ("reduce", "gather"):
             return results
-        unset = Fault(self.node, "only its root gets a result")
+        like = results[0].view
+        junk = Root(self.node.label, like.root.dtype, like.shape if like.is_ranked else None)
+        unset = Placement(View.of(junk), suspect=Fault(self.node, "only its root gets a result"))
         return [result if member == root else unset for member, result in enumerate(results)]
 
     def _reduced(self) -> Placement:
-        first, reduction = self.values[0], self.exchange.reduction
+        values = [self._with_missing_addend(value) for value in self.values]
+        first, reduction = values[0], self.exchange.reduction
         dtype = first.view.root.dtype
         arithmetic = dtype in FLOATS or (reduction == "sum" and dtype.numpy.kind in "iu")
         if reduction not in (("sum", "mean") if arithmetic else ()) + ("max", "min"):
             raise self._lost(f"there is no rule for its {reduction or 'reduction'}", telling=False)
-        for rank, value in zip(self.ranks, self.values, strict=True):
+        for rank, value in zip(self.ranks, values, strict=True):
             stored = is_data(first.view) and is_data(value.view)
             if not (same_data if stored else View.same_as)(first.view, value.view):
                 cuts = ((self.ranks[0], first.cut), (rank, value.cut))
@@ -82,7 +86,27 @@ class Group:
                 message = f"it takes the {reduction} of different parts of the original's tensors"
                 hint = "shards are gathered, and only partial sums are reduced"
                 raise LostError(first.suspect or Fault(self.node, message, (*held,), hint))
-        return sums.reduced(self.values, reduction, self.node)
+        return sums.reduced(values, reduction, self.node)
+
+    def _with_missing_addend(self, value: Placement) -> Placement:
+        """Where only other ranks add a bias to their partial sums, this one adds it 0 times."""
+        for other in self.values if value.terms else ():
+            add = self.original.makers.get(other.view.root)
+            if (
+                add is None
+                or add.node.key != "Add"
+                or (box := other.view.within(add.results[0])) is None
+            ):
+                continue
+            for place, operand in enumerate(add.operands):
+                fits = operand is not None and operand.shape == add.results[0].shape
+                if operand and fits and operand.boxed(box) == value.view:
+                    terms = [term._replace(path=(*term.path, place)) for term in value.terms]
+                    absent = Term((1 - place,), (), (), "addend", self.node)
+                    terms.insert(0 if place else len(terms), absent)
+                    if all(term.reduction == "sum" for term in terms):
+                        return value._replace(view=other.view, terms=tuple(terms))
+        return value
 
     def _along(self, value: Placement) -> Placement:
         """The value as the collective sees it: flat, if that has no axis."""
@@ -127,7 +151,7 @@ class Group:
         shape = [*first.view.shape]
         shape[axis] *= len(views)
         type_ = TensorType(first.view.root.dtype, tuple(shape))
-        whole = self.constants.computed(
+        whole = self.original.constants.computed(
             (axis, *views),
             self.node.label,
             type_,
@@ -144,7 +168,7 @@ class Group:
         source = () if not part.cut or not part.cut.part else (part.cut,)
         details = tuple(f"`{c.name}` holds {c.part} on rank {self.ranks[0]}" for c in source)
         if outer.stride == 0:
-            return Fault(self.node, "it joins copies of one part", details)
+            return Fault(self.node, "it joins copies of one part", details, sums.SPLIT_HINT)
         if outer.picks is not None:
             return Fault(self.node, "the ranks' parts aren't in the order that it joins", details)
         others = [i for i, each in enumerate(whole.axes) if any(s.axis == outer.axis for s in each)]

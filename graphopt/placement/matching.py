@@ -202,12 +202,17 @@ class Match:
             elif found and all(term.reduction == "sum" for term in partial[found[0]].terms):
                 inner = partial.pop(found[0]).terms
                 terms += (term._replace(path=(*term.path, found[0])) for term in inner)
-            elif places:
+            elif places and not self._adds_nothing(places):
                 counts = (((), self.shares.get(places[0], sums.ONCE)),)
                 terms.append(Term((places[0],), (), counts, "addend", source))
         for value in partial.values():
             raise LostError(sums.unfinished(value, source))
         return sums.settled(terms)
+
+    def _adds_nothing(self, places: Sequence[int]) -> bool:
+        """Zeros may be added any number of times."""
+        addend = next(operand for operand in self.operands if operand.place == places[0])
+        return len(places) == 1 and addend.is_weight and not weights.read(addend.theirs).any()
 
     def _contraction(self, labels: list[Hashable]) -> Term:
         box, sizes = tuple(self.parts[x] for x in labels), tuple(self.sizes[x] for x in labels)

@@ -82,6 +82,10 @@ class Original(Tracer):
         return [each for each in self._computations.values() if each.node.key == key]
 
     @cached_property
+    def makers(self) -> Mapping[Root, Computation]:
+        return {view.root: each for each in self._computations.values() for view in each.results}
+
+    @cached_property
     def variables(self) -> Mapping[Root, list[tuple[str, View]]]:
         """The variables that are views of each root."""
         found = defaultdict(list)

@@ -43,9 +43,9 @@ class Proof:
         return self.fault is None
 
     def finding(self, severity: Severity) -> Finding | None:
-        """Why nothing is proved."""
-        if self.fault is None or self.stuck is not None:
-            return self.stuck
+        """Why nothing is proved, unless `stuck` says it all."""
+        if self.fault is None or (self.stuck and self.stuck.message == self.fault.message):
+            return None
         node, message, details, hint, telling = self.fault
         return Finding(
             Code.PLACEMENT_LOST if telling else Code.NOT_PROVED,
@@ -107,21 +107,20 @@ class Proof:
         return Rank(self.interface.ranks[number], self.original, place, inputs)
 
     def _first_fault(self) -> Fault | None:
-        exchange = partial(exchange_placements, constants=self.original.constants)
+        exchange = partial(exchange_placements, original=self.original)
         try:
             run_together([rank.run() for rank in self.ranks], exchange)
             faults = [*self._wrong_outputs()]
         except StuckError as error:
-            # After a step that no rule follows, the ranks may only seem to be stuck.
-            if doubts := [f for rank in self.ranks for f in rank.faults if not f.telling]:
-                return min(doubts, key=Fault.order)
-            self.stuck = error.finding
-            return Fault(error.node, str(error))
+            faults = []
+            if not any(rank.skips_collectives for rank in self.ranks):
+                self.stuck = error.finding
+                faults = [Fault(error.node, str(error))]
         except UnknownDataError:
             return Fault(
                 None, "a constant is computed in a way that can't be followed", telling=False
             )
-        faults += (fault for rank in self.ranks for fault in rank.faults)
+        faults += (fault for rank in self.ranks for fault in (*rank.faults, *rank.risks.values()))
         first = min(faults, key=Fault.order, default=None)
         return first and next((f for f in faults if f.node is first.node and f.telling), first)
 

@@ -42,6 +42,9 @@ class Rank(Tracer):
         self.number, self.count = place
         self.known.update(inputs)
         self.faults: list[Fault] = []  # Those that matter even if no output depends on them.
+        # Lost nodes that demand something of the sizes, and so may fail where the original runs.
+        self.risks: dict[Node, Fault] = {}
+        self.skips_collectives = False  # Then the other ranks only seem to be stuck.
         # By name: the original's weight, as its node reads it, and this rank's part of that.
         self.weights: dict[str, tuple[str, View, View]] = {}
         self.masks_ids = False
@@ -52,15 +55,15 @@ class Rank(Tracer):
             try:
                 if (failure := self.inference.failures.get(node)) is not None:
                     raise self._fatal(
-                        self._earlier(node) or Fault(node, f"it can't run: {failure}")
+                        node, self._earlier(node) or Fault(node, f"it can't run: {failure}")
                     )
                 if effect_of(node) is Effect.PURE or node.key == _MARKER:
                     self._trace_or_look_up(node)
                 else:
                     yield from self._exchange(node)
             except LostError as error:
-                if node in self.inference.conditions:  # It may not run wherever the original does.
-                    self.faults.append(error.fault._replace(telling=False))
+                if node in self.inference.conditions:
+                    self.risks[node] = error.fault._replace(telling=False)
                 self.known.update(dict.fromkeys(node.outputs, error.fault))
             self.known.pop(ABSENT, None)
 
@@ -128,13 +131,13 @@ class Rank(Tracer):
                 raise
             self.known[node.output], self.masks_ids = found, True
             # Its steps were lost on their own, but have now been tried on every id.
-            self.faults = [fault for fault in self.faults if not _leads_to(fault.node, node)]
+            self.risks = {n: fault for n, fault in self.risks.items() if not _leads_to(n, node)}
 
     def _exchange(self, node: Node) -> Generator[Call, list[Known], None]:
         exchange = collective_of(node)
         if exchange is None or exchange.kind in ("send", "recv", "sharded"):
             fault = Fault(node, _why_opaque(effect_of(node)), telling=False)
-            raise LostError(fault) if effect_of(node) is Effect.RANDOM else self._fatal(fault)
+            raise LostError(fault) if effect_of(node) is Effect.RANDOM else self._fatal(node, fault)
         for index in written_by(node):
             if (reader := _other_reader(node.inputs[index], node)) is not None:
                 message = f"it overwrites `{node.inputs[index].name}`, which {reader}"
@@ -142,10 +145,10 @@ class Rank(Tracer):
         operands = [self.of(value) for value in node.inputs]
         if (call := call_of(node, exchange, self.number, self.count, operands)) is None:
             message = f"the file doesn't say with whom rank {self.number} exchanges data"
-            raise self._fatal(Fault(node, message, telling=False))
+            raise self._fatal(node, Fault(node, message, telling=False))
         results = yield call
         if len(results) < len(node.outputs):
-            raise self._fatal(Fault(node, "it has more outputs than the group has inputs"))
+            raise self._fatal(node, Fault(node, "it has more outputs than the group has inputs"))
         for value, result in zip(node.outputs, results, strict=False):
             self.known[value] = result
             if isinstance(result, Fault):
@@ -164,8 +167,9 @@ class Rank(Tracer):
         faults = [each if isinstance(each, Fault) else each.suspect for each in known]
         return min(filter(None, faults), key=Fault.order, default=None)
 
-    def _fatal(self, fault: Fault) -> LostError:
+    def _fatal(self, node: Node, fault: Fault) -> LostError:
         self.faults.append(fault)
+        self.skips_collectives |= effect_of(node) is not Effect.PURE
         return LostError(fault)
 
 

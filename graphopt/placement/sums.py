@@ -10,6 +10,7 @@ from graphopt.placement.facts import Box, Fault, LostError, Placement, Term
 from graphopt.placement.selections import tile
 
 ONCE = Fraction(1)
+SPLIT_HINT = "remove it, or name the inputs that the ranks take in parts with --split"
 _MAX_TERMS = 256
 
 
@@ -82,7 +83,7 @@ def unfinished(value: Placement, reader: Node | None) -> Fault:
         return Fault(term.node, f"{_partial(term)} are never reduced", (*source, need), hint)
     if term.kind == "whole":
         message = f"its result is {_times(counts)} the original's, since its input was whole"
-        return Fault(term.node, message, (need,), "remove it")
+        return Fault(term.node, message, (need,), SPLIT_HINT)
     held = (f"{' x '.join(map(str, box))} is counted {_times({n})}" for box, n in term.counts)
     sizes = " x ".join(map(str, term.sizes))
     message = f"{_partial(term)} don't add up to the whole: of {sizes} summands, {', '.join(held)}"

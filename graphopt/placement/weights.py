@@ -140,17 +140,21 @@ def _blocks(*views: View, along: int | None = None) -> Iterator[tuple[Array, ...
     axis = _leading_axis(views[-1])
     computed = any(isinstance(view.root.tensor, RecipeTensor) for view in views)
     large = max(view.root.tensor.size for view in views if view.root.tensor) > _BLOCK_ELEMENTS
-    if axis is not None and along in (None, axis) and large and not computed:
+    if axis is not None and along in (None, axis) and large and not computed and shape[axis]:
         row = math.prod(cast(tuple[int, ...], views[-1].root.shape)[1:])
-        length = max(_BLOCK_ELEMENTS // row, 1)
-        runs = (
-            Selection.run(at, min(length, shape[axis] - at)) for at in range(0, shape[axis], length)
-        )
-        pieces = [[view.selected(axis, run) for view in views] for run in runs]
-        if all(None not in piece for piece in pieces):
-            yield from (tuple(read(view) for view in piece if view) for piece in pieces)
-            return
+        length = max(_BLOCK_ELEMENTS // max(row, 1), 1)
+        spans = [(at, min(length, shape[axis] - at)) for at in range(0, shape[axis], length)]
+        yield from zip(*(_pieces(view, axis, spans) for view in views), strict=True)
+        return
     yield tuple(map(read, views))
+
+
+def _pieces(view: View, axis: int, spans: list[tuple[int, int]]) -> Iterator[Array]:
+    pieces = [piece for span in spans if (piece := view.selected(axis, Selection.run(*span)))]
+    if len(pieces) == len(spans) and _leading_axis(view) == axis:
+        return map(read, pieces)
+    # Each piece would take all of the file's rows, as for a weight that is stored transposed.
+    return iter(np.split(read(view), [start for start, _ in spans[1:]], axis))
 
 
 def _leading_axis(view: View) -> int | None:

@@ -8,9 +8,22 @@ from functools import cached_property
 from graphopt.findings import Finding
 from graphopt.inference import Inference
 from graphopt.ir import Node, Value
-from graphopt.replica import checks, explanations
+from graphopt.replica.checks import (
+    disagreeing_calls,
+    doubts,
+    drifting_state,
+    hangs,
+    is_redundant,
+    redundant_collective,
+    repeated_addends,
+    shared_masks,
+    uneven_operands,
+    unmet_expectations,
+)
+from graphopt.replica.control import visit_control
 from graphopt.replica.equality import EQUAL, Equality, arises
 from graphopt.replica.exchanges import Exchange
+from graphopt.replica.explanations import explain_difference, explain_equality, listing
 from graphopt.replica.options import Declarations, ReplicaOptions
 from graphopt.replica.partition import SINGLETONS
 from graphopt.replica.program import Program
@@ -47,15 +60,15 @@ class Analysis:
         if self.program.count == 1:
             return ["there is only one replica"]
         if (fact := self.value(value)) is EQUAL:
-            return [explanations.explain_equality(self.sweep, value)]
-        return explanations.explain_difference(fact)
+            return [explain_equality(self.sweep, value)]
+        return explain_difference(fact)
 
     @cached_property
     def provably_redundant(self) -> list[Exchange]:
         """The collectives that are redundant even if no default about weights or seeds holds."""
-        if not any(map(checks.is_redundant, self.sweep.exchanges.values())):
+        if not any(map(is_redundant, self.sweep.exchanges.values())):
             return []
-        return list(filter(checks.is_redundant, self._run(strict=True)[0].exchanges.values()))
+        return list(filter(is_redundant, self._run(strict=True)[0].exchanges.values()))
 
     def findings(self) -> Iterator[Finding]:
         sweep = self.sweep
@@ -63,18 +76,18 @@ class Analysis:
             yield self.program.mismatch
         if self.program.mismatch is not None or self.program.count == 1:
             return
-        yield from checks.unmet_expectations(sweep, self.declarations.expected)
-        yield from checks.hangs(sweep)
-        yield from checks.uneven_operands(sweep)
-        yield from checks.drifting_state(self.drifts)
-        yield from checks.repeated_addends(sweep)
+        yield from unmet_expectations(sweep, self.declarations.expected)
+        yield from hangs(sweep)
+        yield from uneven_operands(sweep)
+        yield from drifting_state(self.drifts)
+        yield from repeated_addends(sweep)
         proved = {exchange.node for exchange in self.provably_redundant}
-        for exchange in filter(checks.is_redundant, sweep.exchanges.values()):
+        for exchange in filter(is_redundant, sweep.exchanges.values()):
             sure = len(self.program.ranks) > 1 or exchange.node in proved
-            yield checks.redundant_collective(exchange, proved=sure)
-        yield from checks.shared_masks(sweep)
-        yield from checks.disagreeing_calls(sweep)
-        yield from checks.doubts(sweep)
+            yield redundant_collective(exchange, proved=sure)
+        yield from shared_masks(sweep)
+        yield from disagreeing_calls(sweep)
+        yield from doubts(sweep)
 
     def summary(self) -> list[str]:
         program, graph = self.program, self.program.graph
@@ -86,17 +99,15 @@ class Analysis:
         lines = [f"Every output is equal on {replicas}."]
         if differing:
             share = f"{len(graph.ports) - len(differing)} of {len(graph.ports)}"
-            names = explanations.listing(differing)
+            names = listing(differing)
             lines = [f"Outputs equal on {replicas}: {share}. May differ: {names}."]
         if self.drifts and program.count != 1:
-            lines.append(
-                f"State that drifts: {explanations.listing([v.name for v in self.drifts])}."
-            )
+            lines.append(f"State that drifts: {listing([v.name for v in self.drifts])}.")
         return lines
 
     def _run(self, *, strict: bool) -> tuple[Sweep, dict[Value, Drift]]:
         seeds = Seeds(self.program, self.declarations, strict=strict)
-        sweep = Sweep(self.program, seeds)
+        sweep = Sweep(self.program, seeds, visit_control)
         if self.program.mismatch is not None:
             return sweep, {}
         with self.program.hiding(seeds.unlike_the_file()) as hidden:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from graphopt.ir import ABSENT, Graph, Node
 from graphopt.ops import Effect
 from graphopt.replica.equality import EQUAL, Equality, meet, meet_all
 from graphopt.replica.reproducibility import run_time_effect
 from graphopt.replica.seeds import of_attributes
-
-if TYPE_CHECKING:
-    from graphopt.replica.sweep import Sweep
+from graphopt.replica.sweep import Sweep
 
 
-def visit(sweep: Sweep, node: Node) -> list[Equality]:
+def visit_control(sweep: Sweep, node: Node) -> list[Equality]:
     """The facts of the node's outputs."""
     inputs = [sweep.memory.read(value) for value in node.inputs]
     if node.function is not None:

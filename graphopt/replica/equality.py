@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from graphopt.ir import ABSENT, Node, Value
-from graphopt.replica import partition
-from graphopt.replica.partition import ONE_BLOCK, Partition
+from graphopt.replica.partition import ONE_BLOCK, Partition, blocks_of, fineness, refinement
 
 Source: TypeAlias = Literal["input", "dim", "shard", "declared", "random", "unknown", "exchange"]
 
@@ -43,7 +42,7 @@ class Equality:
     def to_json(self) -> Literal["equal", "differs"] | list[list[int]]:
         if self.blocks is None:
             return "differs"
-        return partition.blocks_of(self.blocks) if self.blocks else "equal"
+        return blocks_of(self.blocks) if self.blocks else "equal"
 
     def then(self, variable: Value, reason: str = "") -> Equality:
         """The same knowledge, of a variable that depends on this one."""
@@ -81,7 +80,7 @@ def meet(a: Equality, b: Equality) -> Equality:
         return b
     if a.blocks == b.blocks:
         return b if b.partial_sum is not None and a.partial_sum is None else a
-    blocks = partition.meet(a.blocks, b.blocks)
+    blocks = refinement(a.blocks, b.blocks)
     if blocks in (a.blocks, b.blocks):
         return a if blocks == a.blocks else b
     return a.regrouped(blocks, a.variable, f"meets {b.variable.name}, which is grouped another way")
@@ -97,4 +96,4 @@ def meet_all(facts: Iterable[Equality]) -> Equality:
 
 def coarser(a: Equality, b: Equality) -> Equality:
     """The stronger of two facts that both hold of one thing."""
-    return b if partition.fineness(b.blocks) < partition.fineness(a.blocks) else a
+    return b if fineness(b.blocks) < fineness(a.blocks) else a

@@ -6,10 +6,9 @@ from collections.abc import Hashable, Sequence
 
 from graphopt.ir import Node, Value
 from graphopt.ops.core.communication import Collective
-from graphopt.replica import partition
 from graphopt.replica.equality import EQUAL, Equality, arises, meet_all
 from graphopt.replica.pairing import collective_of
-from graphopt.replica.partition import ONE_BLOCK, SINGLETONS, Partition
+from graphopt.replica.partition import ONE_BLOCK, SINGLETONS, Partition, by_key, labels_of
 from graphopt.replica.program import Program
 
 _SHARED = ("all_reduce", "all_gather", "broadcast")  # A whole group gets the same result.
@@ -63,7 +62,7 @@ class Exchange:
             return True
         if self.count is None or not self.groups or self.collective.layout == "unknown":
             return False
-        labels = partition.labels(fact.blocks, self.count)
+        labels = labels_of(fact.blocks, self.count)
         # A replica that a list of ranks leaves out waits for nobody.
         complete = all(self.groups) or (self.collective.layout == "listed" and any(self.groups))
         groups = filter(None, set(self.groups))
@@ -109,7 +108,7 @@ class Exchange:
             everyone_takes_part = self.collective.layout != "listed"
             stays = kind in _SHARED and given == ONE_BLOCK and everyone_takes_part
             return ONE_BLOCK if stays else SINGLETONS
-        labels = partition.labels(given, self.count)
+        labels = labels_of(given, self.count)
         contents: dict[Hashable, int] = {}
         numbers = {
             group: contents.setdefault(tuple([labels[rank] for rank in group]), len(contents))
@@ -124,7 +123,7 @@ class Exchange:
             doubt = group if root is not None and len({labels[r] for r in group}) > 1 else None
             return numbers[group], group.index(rank) if kind in _BY_POSITION else None, doubt
 
-        return partition.by_key(key(*each) for each in enumerate(self.groups))
+        return by_key(key(*each) for each in enumerate(self.groups))
 
 
 def _spans_all(collective: Collective, count: int | None) -> bool:

@@ -21,14 +21,14 @@ def by_key(keys: Iterable[Hashable]) -> Partition:
     return SINGLETONS if len(numbers) == len(blocks) else blocks
 
 
-def meet(a: Partition, b: Partition) -> Partition:
+def refinement(a: Partition, b: Partition) -> Partition:
     """The common refinement: replicas agree if they do in both."""
     if a is None or b is None:
         return SINGLETONS
     return by_key(zip(a, b, strict=True)) if a and b and a != b else a or b
 
 
-def labels(partition: Partition, count: int) -> Sequence[int]:
+def labels_of(partition: Partition, count: int) -> Sequence[int]:
     return range(count) if partition is None else partition or (0,) * count
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphopt.findings import FileError
 from graphopt.ir import ABSENT, Graph, Node, Value
 from graphopt.ops import OPERATORS, Effect
 from graphopt.ops.microsoft.training import GRADIENT
-from graphopt.replica import control
 from graphopt.replica.equality import EQUAL, Equality, arises, meet, meet_all
 from graphopt.replica.exchanges import Exchange
 from graphopt.replica.memory import Memory, places_of
@@ -31,7 +30,11 @@ _MAX_ROUNDS, _MAX_VISITS = 100, 200_000
 class Sweep:
     """Inside a branch or a loop, a fact is about the replicas that get there, on the same trip."""
 
-    def __init__(self, program: Program, seeds: Seeds) -> None:
+    def __init__(
+        self, program: Program, seeds: Seeds, visit_control: Callable[[Sweep, Node], list[Equality]]
+    ) -> None:
+        """`visit_control` gives the facts of a node that has subgraphs, by running them."""
+        self._visit_control = visit_control
         self.program = program
         self.seeds = seeds
         self.memory = Memory(program)
@@ -52,7 +55,7 @@ class Sweep:
         for node in graph:
             before = memory.now
             if node.subgraphs or node.function:
-                self._define_all(node, control.visit(self, node))
+                self._define_all(node, self._visit_control(self, node))
             elif self._is_plain(node):
                 self._visit_plain(node)
             elif node.key != "Constant":

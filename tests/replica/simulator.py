@@ -1,6 +1,6 @@
-"""N replicas in lockstep, on NumPy, with real in-place writes. It uses nothing of graphopt.
+"""N replicas in lockstep, a node at a time on NumPy, so that every value and every write is seen.
 
-Each replica is a generator that stops at a collective until its whole group has got there.
+The collectives, and the turns that the replicas take, are graphopt's own.
 """
 
 from collections import ChainMap, defaultdict
@@ -8,6 +8,11 @@ from collections import ChainMap, defaultdict
 import numpy as np
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+from graphopt.ir import Node
+from graphopt.lockstep.collectives import exchange_arrays
+from graphopt.replica.pairing import collective_of
+from graphopt.replica.rendezvous import call_of, run_together
 
 _PLAIN = {
     "Add": np.add,
@@ -22,17 +27,6 @@ _PLAIN = {
     "Size": lambda x: np.int64(x.size),
     "NonZero": lambda x: np.array(np.nonzero(x)),
 }
-_REDUCTIONS = {"sum": np.sum, "avg": np.mean, "max": np.max, "min": np.min}
-_GRAPHCORE_REDUCTIONS = {0: "sum", 1: "avg", 3: "min", 4: "max", 8: "local"}
-_GRAPHCORE_KINDS = {
-    "ReplicatedAllReduce": "all_reduce",
-    "ReplicatedAllGather": "all_gather",
-    "ReplicatedReduceScatter": "reduce_scatter",
-}
-
-
-class HangError(Exception):
-    pass
 
 
 def simulate(models, feeds, state=(), steps=1):
@@ -43,20 +37,7 @@ def simulate(models, feeds, state=(), steps=1):
     """
     seen = defaultdict(dict)
     replicas = [_Replica(model, rank, len(models), seen) for rank, model in enumerate(models)]
-    running = {r.rank: r.run(dict(feeds[r.rank]), state, steps) for r in replicas}
-    waiting, answers = {}, dict.fromkeys(running)
-    while answers:
-        for rank, answer in answers.items():
-            try:
-                waiting[rank] = running[rank].send(answer)
-            except StopIteration:
-                waiting.pop(rank, None)
-        answers = {}
-        for rank, (place, group, combine, _) in waiting.items():
-            if all(other in waiting and waiting[other][0] == place for other in group):
-                answers[rank] = combine([waiting[other][3] for other in group], group.index(rank))
-    if waiting:
-        raise HangError
+    run_together([r.run(dict(feeds[r.rank]), state, steps) for r in replicas], exchange_arrays)
     return [replica.outputs for replica in replicas], seen
 
 
@@ -125,43 +106,24 @@ class _Replica:
             inner = ChainMap(dict(zip(function.input, inputs, strict=True)))
             yield from self.nodes(function.node, inner, time)
             return [inner[name] for name in function.output]
-        if (exchange := self.exchange(node.op_type, settings)) is None:
+        call = self.call(node, settings, [inputs[0].copy()] if inputs else [])
+        if call is None:
             return self.compute(node, inputs, settings, time)
-        result = yield (time, *exchange, inputs[0].copy())
+        (result,) = yield call._replace(tag=time)
+        result = result.copy()
         if node.op_type == "NcclAllReduce":
             inputs[0][...] = result
             return inputs
         return [result]
 
-    def exchange(self, name, settings):
-        """This replica's group, and how to get its result from the group's inputs."""
-        group = list(settings.get("groups") or range(self.count))
-        if name in ("AllReduce", "NcclAllReduce"):
-            kind, reduction = "all_reduce", "sum"
-        elif name == "DistCollective":
-            kind, reduction = (settings[n].decode() for n in ("collective_operation", "reduce_op"))
-        elif name in _GRAPHCORE_KINDS:
-            kind = _GRAPHCORE_KINDS[name]
-            reduction = _GRAPHCORE_REDUCTIONS[settings["__collectiveOperator"]]
-            _, stride, size = settings["__collectiveReplicaGrouping"]
-            numbers = [r % stride + stride * (r // (stride * size)) for r in range(self.count)]
-            group = [r for r in group if numbers[r] == numbers[self.rank]]
-            group = [self.rank] if reduction == "local" else group
-        else:
-            return None
-
-        def combine(parts, position):
-            if kind == "all_gather":
-                return np.concatenate(parts)
-            if kind == "broadcast":
-                return parts[settings["root"]].copy()
-            if kind == "all_to_all":
-                return np.concatenate([np.split(part, len(parts))[position] for part in parts])
-            reduce = _REDUCTIONS.get(reduction, np.sum)
-            total = reduce(np.array(parts, np.float64), axis=0).astype(parts[0].dtype)
-            return np.split(total, len(parts))[position] if kind == "reduce_scatter" else total
-
-        return group, combine
+    def call(self, node, settings, operands):
+        attributes = {
+            name: x.decode() if isinstance(x, bytes) else tuple(x) if isinstance(x, list) else x
+            for name, x in settings.items()
+        }
+        own = Node(node.op_type, (), (), attributes, opset=18, domain=node.domain)
+        exchange = collective_of(own)
+        return exchange and call_of(own, exchange, self.rank, self.count, operands)
 
     def compute(self, node, inputs, settings, time):
         name = node.op_type

@@ -6,8 +6,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from graphopt.replica.rendezvous import StuckError
 from tests.replica.random_graphs import COUNT, STATE, RandomProgram
-from tests.replica.simulator import HangError, simulate
+from tests.replica.simulator import simulate
 from tests.replica.support import Analyzed, D, E, operators, optimized
 
 OPTIONS = {"replicas": COUNT, "equal": "e state", "state": "next_state=state"}
@@ -25,7 +26,7 @@ def check_facts(seed, tally):
     assert not analyzed.ranks[0].failures
     try:
         _, seen = simulate(program.models, program.feeds, STATE, STEPS)
-    except HangError:
+    except StuckError:
         assert analyzed.found("collective-hang"), seed
         tally["hangs"] += 1
         return
@@ -62,7 +63,7 @@ def check_outputs(seed, passes, tally):
     program = RandomProgram(seed)
     try:
         expected, _ = simulate(program.models, program.feeds, STATE, STEPS)
-    except HangError:
+    except StuckError:
         return
     options = OPTIONS if program.sharded else OPTIONS | {"equal": "e state w?"}
     results = optimized(*files_of(program), passes=passes, **options)

@@ -76,7 +76,13 @@ _in_place("com.microsoft::BatchNormInternal", {1: 3, 2: 4})
 _in_place("com.microsoft::SGDOptimizer", {0: 1, 1: 2})
 _in_place("com.microsoft::AdamOptimizer", {0: 1, 1: 4, 2: 5, 3: 2, 4: 3, 5: 6})
 _in_place("com.microsoft::LambOptimizer", lambda node: enumerate(range(4, len(node.inputs))))
-for _name in ("NcclAllReduce", "NcclAllGather", "NcclReduceScatter", "MegatronG"):
+for _name in (
+    "NcclAllReduce",
+    "NcclAllGather",
+    "NcclReduceScatter",
+    "MegatronG",
+    "AdasumAllReduce",
+):
     _in_place(f"com.microsoft::{_name}", lambda node: enumerate(range(len(node.inputs))))
 _in_place("ai.graphcore::ReplicatedAllReduceInplace", {0: 0})
 
