@@ -72,7 +72,7 @@ class _Ranks:
         self.equal |= {value for value in self.inputs if is_broadcast(files[0].before, value)}
 
     def feeds_before(self, feed: Feed) -> list[Feed]:
-        feeds = []
+        feeds: list[Feed] = []
         for rank, file in enumerate(self.files):
             own = {
                 twin.name: _varied(feed[value.name], twin, 0 if value in self.equal else rank)

@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.findings import Code, VerificationError
 from graphopt.ir import ABSENT, Graph, Node, instantiate
 from graphopt.lockstep.sharded import run_sharded
-from graphopt.lockstep.stretches import Scope, Stage, look_up
+from graphopt.lockstep.stretches import Scope, Stage, Stretch, look_up
 from graphopt.ops import Effect, effect_of
 from graphopt.ops.core.aliasing import AliasGraph, written_by
 from graphopt.ops.core.communication import Collective
@@ -27,7 +27,7 @@ class Program:
     def __init__(self, stage: Stage, rank: int, count: int) -> None:
         self.stage, self.rank, self.count = stage, rank, count
         self.guessed_groups: set[str] = set()  # The nodes whose groups were taken to be all ranks.
-        self._plans: dict[Graph, list[Node | tuple[Node, ...]]] = {}
+        self._plans: dict[Graph, list[Node | Stretch]] = {}
         self._bodies: dict[Node, Graph] = {}
         self._trips = 0
 
@@ -38,7 +38,9 @@ class Program:
     def _graph(self, graph: Graph, scope: Scope) -> Running:
         if graph not in self._plans:
             runs = itertools.groupby(graph, lambda node: bool(effect_of(node) & Effect.COLLECTIVE))
-            self._plans[graph] = [s for own, nodes in runs for s in (nodes if own else [(*nodes,)])]
+            self._plans[graph] = [
+                s for own, nodes in runs for s in (nodes if own else [Stretch(nodes)])
+            ]
         for step in self._plans[graph]:
             if isinstance(step, Node):
                 operands = [None if v is ABSENT else look_up(scope, v) for v in step.inputs]

@@ -47,7 +47,9 @@ class Lockstep(Runtime):
         }
         self._programs = [Program(stages[m], rank, len(ranks)) for rank, (m, _) in enumerate(ranks)]
 
-    def run(self, model: Path, feed: Feed, *, fresh: bool = False) -> Results:
+    def run(
+        self, model: Path, feed: Feed, *, fresh: bool = False, outputs: Sequence[str] = ()
+    ) -> Results:
         """The file is only a stand-in, and isn't read."""
         self.stuck = None
         feeds = zip(self._programs, self._share(feed), strict=True)

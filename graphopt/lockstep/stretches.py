@@ -19,6 +19,17 @@ Scope: TypeAlias = dict[Value, Any]
 _OWN_INITIALIZERS = 4  # The first IR version in which they needn't be inputs too.
 
 
+class Stretch:
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = list(nodes)
+        inside = set(self.nodes)
+        made = (value for node in self.nodes for value in node.outputs if value is not ABSENT)
+        self.results = [v for v in made if any(_outermost(u, v) not in inside for u, _ in v.uses)]
+        read = dict.fromkeys(v for node in self.nodes for v in (*node.inputs, *node.captures()))
+        self.reads = [v for v in read if v is not ABSENT and v.producer not in inside]
+        self.is_random = any(effect_of(node) & Effect.RANDOM for node in self.nodes)
+
+
 class Stage:
     """One rank file's weights, written once for all of its stretches."""
 
@@ -32,23 +43,17 @@ class Stage:
         self._weights = {tensor.name: tensor for tensor in self._source.graph.initializer}
         self._files: dict[object, Path] = {}
 
-    def run(self, nodes: tuple[Node, ...], scope: Scope) -> None:
-        """Add to the scope what the nodes compute for those after them."""
-        inside = set(nodes)
-        made = [value for node in nodes for value in node.outputs if value is not ABSENT]
-        wanted = [v for v in made if any(_outermost(u, v) not in inside for u, _ in v.uses)]
-        reads = (v for node in nodes for v in (*node.inputs, *(node.subgraphs and node.captures())))
-        outer = [v for v in dict.fromkeys(reads) if v is not ABSENT and v.producer not in inside]
-        stored = [value.name for value in outer if self._is_stored(value, scope)]
-        feed = {v.name: look_up(scope, v) for v in outer if not self._is_stored(v, scope)}
-        if not wanted:
+    def run(self, stretch: Stretch, scope: Scope) -> None:
+        """Add to the scope what the stretch computes for the nodes after it."""
+        if not stretch.results:
             return
-        if (key := (nodes, *feed)) not in self._files:
-            protos = map(node_to_proto, nodes)
-            self._save(key, protos, feed, [value.name for value in wanted], stored)
-        fresh = any(effect_of(node) & Effect.RANDOM for node in nodes)
-        results = self.runtime.run(self._files[key], feed, fresh=fresh)
-        scope.update((value, results[value.name]) for value in wanted)
+        feed = {v.name: look_up(scope, v) for v in stretch.reads if not self._is_stored(v, scope)}
+        if (key := (stretch, *feed)) not in self._files:
+            stored = [value.name for value in stretch.reads if value.name not in feed]
+            outputs = [value.name for value in stretch.results]
+            self._save(key, map(node_to_proto, stretch.nodes), feed, outputs, stored)
+        results = self.runtime.run(self._files[key], feed, fresh=stretch.is_random)
+        scope.update((value, results[value.name]) for value in stretch.results)
 
     def run_as(self, node: Node, plain: NodeProto, feed: Mapping[str, Any], opset: int) -> Any:
         """The result of a plain node that does a sharded one's work."""

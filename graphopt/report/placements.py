@@ -24,7 +24,7 @@ def placements(report: Report, everything: bool) -> Iterator[Block]:
     yield Heading("Placements")
     claim = f"the {found.ranks} ranks compute what the original does"
     yield Line(f"proved: {claim}" if found.proved else f"not proved: that {claim}")
-    counts = Counter(variable.kind for variable in found.variables)
+    counts: Counter[str] = Counter(variable.kind for variable in found.variables)
     yield Line(
         ", ".join(f"{word}: {counts[kind]:,}" for kind, word in _KINDS.items() if counts[kind])
     )

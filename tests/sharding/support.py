@@ -13,7 +13,7 @@ from graphopt.lockstep.running import Lockstep
 from graphopt.options.sharding import Sharding
 from graphopt.placement import Interface, Proof
 from graphopt.placement.describing import describe_all
-from graphopt.verify.runtime import RunError, Runtime
+from graphopt.runtimes.process import RunError, Runtime
 from tests.replica.support import parse
 
 _OPTIONS = onnxruntime.SessionOptions()

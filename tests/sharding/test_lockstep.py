@@ -5,7 +5,7 @@ import pytest
 
 from graphopt.api.extensions import extended
 from graphopt.lockstep import program
-from graphopt.verify.runtime import RunError
+from graphopt.runtimes.process import RunError
 from tests.replica.support import Analyzed, graphcore, tensorrt
 from tests.sharding.support import in_lockstep
 
