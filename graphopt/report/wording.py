@@ -82,4 +82,5 @@ def closeness(output: Comparison) -> str:
         ("cosine {:.5f}", output.cosine),
         ("top-1 {:.1%}", output.top1_agreement),
     )
-    return ", ".join(form.format(figure) for form, figure in figures if figure is not None)
+    finite = ((form, figure) for form, figure in figures if figure not in (None, float("inf")))
+    return ", ".join(form.format(figure) for form, figure in finite)

@@ -10,6 +10,7 @@ import numpy as np
 from graphopt.ir import Array
 
 _SENTINEL = 1e8  # Values this large are masks, and say nothing of the scale of the rest.
+_HALF_SENTINEL = -9e3  # What float16 converters make of such a mask.
 _FINEST = 100  # Times rtol: the least scale that a slice of a larger tensor is held to.
 _NOTHING = np.zeros(0, np.intp)
 
@@ -125,10 +126,10 @@ def _relative(ours: Array, theirs: Array) -> float:
 def comparable(ours: Array, theirs: Array) -> tuple[Array, Array]:
     """Flat, in float64, and without the masked places and NaNs on which both agree."""
     a, b = ours.astype(np.float64).ravel(), theirs.astype(np.float64).ravel()
-    odd = ~(np.abs(a) < _SENTINEL)
+    odd = ~(np.maximum(np.abs(a), np.abs(b)) < _SENTINEL)
     if not odd.any():
         return a, b
-    kept = ~(odd & np.isclose(a, b, equal_nan=True))
+    kept = ~(odd & (np.isclose(a, b, equal_nan=True) | (np.maximum(a, b) <= _HALF_SENTINEL)))
     return a[kept], b[kept]
 
 

@@ -78,8 +78,9 @@ class Tally:
         for name, each in found.inner.items():
             self.inner[name] += 1 if each.outcome is Outcome.SAME else -1
         if found.inner and (found.problem or (self.approximate and not self.layers)):
-            gaps = {name: each.gap for name, each in (found.inner | found.outputs).items()}
-            self.layers = steepest_layers(self.judge.reference.inference.model.graph, gaps)
+            reference, judged = self.judge.reference, found.inner | found.outputs
+            gaps = {v.name: judged[v.name].gap for v in reference.inexact if v.name in judged}
+            self.layers = steepest_layers(reference.inference.model.graph, gaps)
 
     @property
     def agreeing(self) -> int:

@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 class Trials:
     """The landmarks of the `others` count as the original's own do."""
 
-    def __init__(self, reference: Reference, *others: Inference) -> None:
+    def __init__(self, reference: Reference, *others: Inference, finite: bool = False) -> None:
         inference = reference.inference
         self.reference = reference
         self.landmarks = Landmarks(inference, *others)
@@ -54,7 +54,7 @@ class Trials:
             if not profile.has_default or all(profile.name in names for names in inputs)
         ]
         self.planner = SizePlanner(inference, self.profiles)
-        self.maker = InputMaker(inference, self.profiles, reference.seed)
+        self.maker = InputMaker(inference, self.profiles, reference.seed, finite=finite)
         self.settings = self.maker.settings()
         self.errors: list[RunError] = []
 

@@ -100,7 +100,7 @@ def _plan(
     reference.trace(coverage.places)
     if not generated:
         return given_trials(reference, options), coverage
-    trials = Trials(reference, theirs)
+    trials = Trials(reference, theirs, finite=mild or Assumption.FINITE in assumed)
     coverage.watch(trials.profiles)
     return Search(trials, coverage, judge.standard.tolerance, assumed, mild=mild), coverage
 
@@ -130,7 +130,11 @@ def _difference(judge: Judge, trial: Trial, found: Examination, history: History
     details: tuple[str, ...] = (f"with {given}",) if given else ()
     if trial.style is Style.SPOILED:
         details += ("with NaN in the inputs",)
-    finding = failure(found.problem, details=details, hint=_hint(trial))
+    hint = _assumption_against(trial)
+    is_close = found.outputs and all(each.gap.relative < 0.5 for each in found.outputs.values())
+    if trial.is_usual and is_close and judge.standard.max_error is None:
+        hint = "if they differ on purpose, state the error that you accept with --max-error"
+    finding = failure(found.problem, details=details, hint=hint)
     finding = finding._replace(variable=found.variable)
     if history is None or judge.standard.max_error is not None:
         return finding
@@ -147,8 +151,8 @@ def _difference(judge: Judge, trial: Trial, found: Examination, history: History
     )
 
 
-def _hint(trial: Trial) -> str | None:
-    """The assumption that would rule out the inputs on which the models differ."""
+def _assumption_against(trial: Trial) -> str | None:
+    """A hint at the assumption that would rule out the inputs on which the models differ."""
     ruled_out = {
         "dim-names": any(key.endswith("]") for key in trial.sizes),
         "nonempty": 0 in trial.sizes.values(),

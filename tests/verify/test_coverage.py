@@ -214,3 +214,12 @@ def test_given_data_that_misses_a_branch_is_not_passed():
         np.savez(f"{rate}.npz", x=np.arange(3.0), sr=rate)
     assert verification(text, text, "--input-data", "8000.npz")["outcome"] == "partial"
     assert verification(text, text, "--input-data", ".")["outcome"] == "passed"
+
+
+def test_finite_inputs_never_mask_a_whole_row():
+    text = """(float[B, S] x, bool[B, S] mask) => (float[B, S] y)
+      <float low = {-inf}, float zero = {0}> { m = Where(mask, x, low)  s = Softmax(m)
+      bad = IsNaN(s)  y = Where(bad, zero, s) }"""
+    unguarded = text.replace("Where(bad, zero, s)", "Identity(s)")
+    assert compared(text, unguarded).code == 4
+    assert verification(text, unguarded, "--assume", "finite")["outcome"] == "passed"

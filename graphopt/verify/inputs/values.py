@@ -41,7 +41,12 @@ _CAREFUL = (Style.SMALL, Style.TAME)
 
 
 class InputMaker:
-    def __init__(self, inference: Inference, profiles: Sequence[Profile], seed: int) -> None:
+    """With `finite`, nothing is drawn that is likely to give NaN or infinity inside a model."""
+
+    def __init__(
+        self, inference: Inference, profiles: Sequence[Profile], seed: int, *, finite: bool
+    ) -> None:
+        self.finite = finite
         self.profiles = profiles
         self.rng = np.random.default_rng(seed)
         facts = ((value.name, inference.fact(value)) for value in inference.model.graph.inputs)
@@ -154,15 +159,19 @@ class InputMaker:
             noise = 0.4 * noise + 0.9 * noise[..., rows[:, None], columns][..., ::-1]
         if style is Style.SPOILED and noise.size and not profile.sets_sizes:
             noise.flat[rng.integers(noise.size)] = np.nan
-        return noise * _SCALES.get(style, 1)
+        most = 1 if profile.sets_sizes else _SCALES[Style.BROAD] if self.finite else math.inf
+        return noise * min(_SCALES.get(style, 1), most)
 
     def _mask(self, shape: tuple[int, ...], style: Style) -> Array:
         if not shape or style in (Style.BROAD, Style.VAST):
-            return np.asarray(self.rng.integers(0, 2, shape))
+            holes = np.asarray(self.rng.integers(0, 2, shape))
+            if shape and self.finite:
+                holes[..., :1] = 1  # Or attention could have nothing to attend to.
+            return holes
         if style in (Style.FULL, *_CAREFUL):
             return np.ones(shape)
         kept = np.arange(shape[-1]) < self._lengths(shape[:-1], shape[-1], style)[..., None]
-        return kept[..., ::-1] if style is Style.FAINT else kept
+        return kept[..., ::-1] if style is Style.FAINT and not self.finite else kept
 
     def _lengths(self, shape: tuple[int, ...], longest: int, style: Style) -> Array:
         """Of several rows, the first is full."""
