@@ -144,7 +144,7 @@ def has_numbers(result: Any) -> bool:
     if elements.dtype.kind != "f" or not elements.size:
         return bool(elements.size)
     columns = elements.reshape(-1, elements.shape[-1] if elements.ndim > 1 else 1)
-    return bool(np.isfinite(columns).any() and not np.isnan(columns).all(axis=0).any())
+    return not np.isnan(columns).all(axis=0).any()
 
 
 def _least_slice(magnitude: Array, scale: float) -> Any:

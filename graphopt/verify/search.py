@@ -42,6 +42,7 @@ class Search:
         self.mild = mild
         self.styles = [*_MILD, *(() if mild else _HARSH), Style.MARKED]
         self.bases: list[tuple[Trial, Collection[str]]] = []  # Each with the outputs that agreed.
+        self.ran: dict[str, bool] = {}  # For each input that was varied, whether that ever ran.
 
     def __iter__(self) -> Iterator[Trial]:
         """Raises RunError if the original runs on nothing."""
@@ -58,7 +59,14 @@ class Search:
         if not any(agreed for _, agreed in self.bases):
             return  # No output can be compared, whatever the inputs.
         yield from self._vary_inputs(self.bases)
+        self.coverage.inputs = [goal for goal in self.coverage.inputs if not self._is_fixed(goal)]
         yield from self._pursue()
+
+    def _is_fixed(self, goal: InputGoal) -> bool:
+        """Whether it is a switch or a default, and the original ran on no other value of it."""
+        first = goal.profiles[0]
+        has_few_values = first.role is Role.SWITCH or first.has_default
+        return has_few_values and self.ran.get(first.name) is False
 
     def _offer(self, trial: Trial, *, keep: bool = True) -> Iterator[Trial]:
         must_be_finite = Assumption.FINITE in self.assumed or trial.style in _HARSH
@@ -150,7 +158,9 @@ class Search:
             if not np.array_equal(elements_of(values[0]), elements_of(present)):
                 changes = {p.name: data for p, data in zip(goal.profiles, values, strict=True)}
                 is_generic = not number and first.role is Role.DATA and present is not None
-                yield self.trials.rerun(base, changes), is_generic
+                varied = self.trials.rerun(base, changes)
+                self.ran[first.name] = self.ran.get(first.name, False) or varied is not None
+                yield varied, is_generic
 
     def _moved(self, base: Trial, varied: Trial, agreed: Collection[str]) -> set[str]:
         """An output that shows the change, if there is one."""

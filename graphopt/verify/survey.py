@@ -47,14 +47,14 @@ def shared_tensors(original: Flow, candidate: Model) -> list[str]:
     """The inner tensors of data that both models compute under one name, in order."""
     theirs = {v.name for node in candidate.graph if node.key != "Constant" for v in node.outputs}
     graph = original.inference.model.graph
-    outputs = set(graph.outputs)
+    outputs, random = set(graph.outputs), random_values(graph)
     return [
         value.name
         for node in graph
         for value in node.outputs
         if value.name in theirs
         and value not in outputs
-        and original.carries_data(value)
+        and (original.carries_data(value) or value.name in random)
         and original.inference.fact(value).dtype in _PROBED_TYPES
     ]
 

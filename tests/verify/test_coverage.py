@@ -223,3 +223,8 @@ def test_finite_inputs_never_mask_a_whole_row():
     unguarded = text.replace("Where(bad, zero, s)", "Identity(s)")
     assert compared(text, unguarded).code == 4
     assert verification(text, unguarded, "--assume", "finite")["outcome"] == "passed"
+
+
+def test_a_default_that_allows_no_other_value_is_not_asked_to_vary():
+    text = "(float[6] x, int64[1] to = {6}) => (float[?] y) { y = Reshape(x, to) }"
+    assert verification(text, text)["outcome"] == "passed"

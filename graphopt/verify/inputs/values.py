@@ -207,7 +207,7 @@ class InputMaker:
         if default.dtype.kind == "b":
             return np.asarray(~default)
         if default.dtype.kind in "iu":
-            step = 1 if style is Style.PADDED else self.rng.integers(-1, 2, default.shape)
+            step = 1 if style is Style.PADDED else self.rng.choice([-1, 1], default.shape)
             return np.asarray(default + step).astype(default.dtype)
         if default.dtype.kind != "f":
             return np.asarray(
