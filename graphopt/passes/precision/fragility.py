@@ -89,7 +89,7 @@ class Fragility:
     def need(self, value: Value) -> Need:
         if value not in self._needs:
             tensor = self.ask.fact(value).constant
-            self._needs[value] = Need.CARE if tensor is None else _need_of_constant(tensor)
+            self._needs[value] = Need.CARE if tensor is None else need_of_constant(tensor)
         return self._needs[value]
 
     def exactness(self, node: Node) -> str | None:
@@ -101,7 +101,7 @@ class Fragility:
             return None
         readers = (self._last_digits.noticed_by(value) for value in node.outputs)
         reader = next(filter(None, readers), None)
-        return reader and f"{reader.op_type} needs its last digits"
+        return None if reader is None else f"{reader.op_type} needs its last digits"
 
     def objection_to_half(self, node: Node) -> str | None:
         if not self._is_tolerant(node):
@@ -143,7 +143,7 @@ class Fragility:
         if node.domain or node.key in ("Log", "LogSoftmax"):
             return Need.CARE
         if node.key == "ConstantOfShape" and "value" in node.attributes:
-            return max(Need.CARE, _need_of_constant(node.attributes["value"]))
+            return max(Need.CARE, need_of_constant(node.attributes["value"]))
         if node.key in ("Cast", "CastLike") and (need := self._need_of_cast(node)) is not None:
             return need
         floats = self._floats(node)
@@ -185,7 +185,7 @@ class Fragility:
         return self.ask.fact(value).constant is not None
 
 
-def _need_of_constant(tensor: Tensor) -> Need:
+def need_of_constant(tensor: Tensor) -> Need:
     if not tensor.dtype.is_float or tensor.dtype.bits < 16 or not tensor.available:
         return Need.CARE
     largest = magnitude(tensor)

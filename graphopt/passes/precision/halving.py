@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from graphopt.ir import ABSENT, DType, Node, Value, is_visible
-from graphopt.ir.views import MappedTensor
+from graphopt.passes.precision.streams import halved
 from graphopt.ops.core.signatures import schema_of
 from graphopt.passes.precision.cuts import smallest_side
 from graphopt.passes.precision.fragility import Fragility, is_weight
@@ -92,8 +92,7 @@ class Halver:
         edit, tensor = self.edit, stored(value, self.edit)
         # A weight that stays in the file for other readers isn't stored a second time.
         if tensor is not None and (not is_weight(tensor) or self.nodes.keys() >= {*value.users}):
-            view = MappedTensor(tensor, DType.FLOAT16, 1, lambda rows, first: rows)
-            return edit.constant(view, f"{value.name}.float16")
+            return edit.constant(halved(tensor), f"{value.name}.float16")
         source = cast.inputs[0] if (cast := value.produced_by("Cast")) else value
         if edit.dtype(source) is DType.FLOAT16:
             return source

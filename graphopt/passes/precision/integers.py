@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from graphopt.ir import Array, ArrayTensor, DType, Node, Tensor, Value, is_visible
-from graphopt.passes.precision.fragility import magnitude
+from graphopt.passes.precision.fragility import Need, magnitude, need_of_constant
 from graphopt.passes.precision.layers import RULE, Layer, Use, refusal_at
 from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.rounding import BLOCK, Int4, Int8, Matrix
-from graphopt.passes.precision.streams import StreamedTensor, packed, transposed
+from graphopt.passes.precision.rounding import BLOCK, LEAST_SCALE, Int4, Int8, Matrix
+from graphopt.passes.precision.streams import StreamedTensor, halved, packed, transposed
 from graphopt.rewrite import Rewriter
 
 _LARGEST = 1e30  # Beyond it a weight holds a mask, an infinity or NaN.
@@ -27,12 +26,12 @@ class Quantizer:
         self.edit = edit
         self._int8: dict[tuple[Matrix, bool], Int8] = {}
         self._constants: dict[Hashable, Value] = {}
-        self._quantized_inputs: dict[Value, Node] = {}
+        self._quantized_inputs: dict[tuple[Value, Level], tuple[list[Value], Value | None]] = {}
 
     def lower(self, layer: Layer, lowest: Level) -> tuple[Level, str | None]:
         """The level that the layer gets, and if that is not `lowest`, why."""
-        if not all(self._is_finite(use.matrix, lowest) for use in layer.uses):
-            return Level.FLOAT, "its weight holds a mask, an infinity or NaN"
+        if not all(self._is_in_range(use.matrix, lowest) for use in layer.uses):
+            return Level.FLOAT, f"its weight is out of range for {lowest}"
         levels, reason = list(layer.levels[layer.levels.index(lowest) :]), None
         standing = {node: node for node in layer.nodes}  # A node may have several weights.
         for use in layer.uses:
@@ -45,7 +44,9 @@ class Quantizer:
                 del levels[0]
         return levels[0], reason
 
-    def _is_finite(self, matrix: Matrix, level: Level) -> bool:
+    def _is_in_range(self, matrix: Matrix, level: Level) -> bool:
+        if level is Level.FLOAT16_WEIGHTS:
+            return need_of_constant(matrix.tensor) is Need.NOTHING
         if level is Level.INT4:
             return magnitude(matrix.tensor) < _LARGEST
         return bool(self._rounded(matrix, level).scales.max() < _LARGEST)
@@ -63,19 +64,31 @@ class Quantizer:
         return next(value.producer for value in results if value.producer)
 
     def _lowered(self, use: Use, level: Level) -> list[Value]:
-        if use.node.key == "Gather":
-            rows = self._int4_rows(use) if level is Level.INT4 else self._int8_rows(use, level)
-            return [self._cast(rows, self.edit.dtype(use.node.output))]
-        if not use.multiplies:
-            inputs = list(use.node.inputs)
-            inputs[use.slot] = self._restored(use, level)
-            return self.edit.copy(use.node, inputs).outputs
+        edit, node = self.edit, use.node
+        if node.key == "Gather":
+            return [self._cast(self._rows(use, level), edit.dtype(node.output))]
+        if use.multiplies:
+            return [self._as_gemm(node, partial(self._product, use, level))]
+        inputs = list(node.inputs)
+        inputs[use.slot] = self._restored(use, level, 1)
+        return edit.copy(node, inputs).outputs
+
+    def _product(self, use: Use, level: Level, x: Value) -> Value:
+        match level:
+            case Level.INT4 if "com.microsoft" in self.edit.target.domains:
+                return self._nbits_product(use, x)
+            case Level.INT4:
+                return self._dequantized_product(use, x)
+            case Level.INT8 | Level.INT8_ROWS:
+                return self._integer_product(use, level, x)
+        return self.edit.add("MatMul", x, self._restored(use, level, 0))
+
+    def _rows(self, use: Use, level: Level) -> Value:
         if level is Level.INT4:
-            is_fused = "com.microsoft" in self.edit.target.domains
-            product = self._nbits_product if is_fused else self._dequantized_product
-        else:
-            product = self._integer_product if level is Level.INT8 else self._restored_product
-        return [self._as_gemm(use.node, partial(product, use))]
+            return self._int4_rows(use)
+        axis = use.node.attributes.get("axis", 0) % 2
+        parts = self._stored(use, level, 1 - axis)
+        return self._widened([self.edit.add("Gather", p, use.node.inputs[1], axis=axis) for p in parts])
 
     def _as_gemm(self, node: Node, product: Callable[[Value], Value]) -> Value:
         """The product, with what a Gemm does around it."""
@@ -92,61 +105,61 @@ class Quantizer:
 
     # int8
 
-    def _integer_product(self, use: Use, x: Value) -> Value:
+    def _integer_product(self, use: Use, level: Level, x: Value) -> Value:
         edit = self.edit
-        quantized = self._quantized_inputs.get(x)
-        if quantized is None or not is_visible(quantized.output, use.node):
-            source = [self._cast(x, DType.FLOAT)]
-            quantized = edit.add_node("DynamicQuantizeLinear", source, 3)
-            self._quantized_inputs[x] = quantized
-        codes, scale, zero = quantized.outputs
-        sums = edit.add("MatMulInteger", codes, self._int8_codes(use, Level.INT8, 0), zero)
-        scales = edit.add("Mul", scale, self._int8_scales(use, Level.INT8, (-1,)))
-        return edit.add("Mul", edit.add("Cast", sums, to=DType.FLOAT), scales)
+        (codes, scale, zero), row_scales = self._quantized(x, level)
+        weight, weight_scales = self._stored(use, level, 0)
+        sums = edit.add("Cast", edit.add("MatMulInteger", codes, weight, zero), to=DType.FLOAT)
+        y = edit.add("Mul", sums, edit.add("Mul", scale, weight_scales))
+        return y if row_scales is None else edit.add("Mul", y, row_scales)
 
-    def _restored_product(self, use: Use, x: Value) -> Value:
-        codes = self._int8_codes(use, Level.INT8_WEIGHTS, 0)
-        weight = self._scaled(codes, self._int8_scales(use, Level.INT8_WEIGHTS, (-1,)))
-        return self.edit.add("MatMul", x, self._cast(weight, self.edit.dtype(x)))
+    def _quantized(self, x: Value, level: Level) -> tuple[list[Value], Value | None]:
+        """Once for all products of this input."""
+        edit, known = self.edit, self._quantized_inputs.get((x, level))
+        if known is not None and is_visible(known[0][0], edit.root):
+            return known
+        data, row_scales = self._cast(x, DType.FLOAT), None
+        if level is Level.INT8_ROWS:
+            largest = edit.add("ReduceMax", edit.add("Abs", data), axes=[-1])
+            row_scales = edit.add("Max", largest, np.array(LEAST_SCALE))
+            data = edit.add("Div", data, row_scales)
+        known = edit.add_node("DynamicQuantizeLinear", [data], 3).outputs, row_scales
+        self._quantized_inputs[x, level] = known
+        return known
 
-    def _restored(self, use: Use, level: Level) -> Value:
+    def _restored(self, use: Use, level: Level, axis: int) -> Value:
         """The weight as a float again."""
-        shape, matrix = use.matrix.tensor.shape, use.matrix
-        leading = next(n for n in range(len(shape), -1, -1) if math.prod(shape[n:]) == matrix.width)
-        spread = (*shape[:leading], *[1] * (len(shape) - leading))
-        weight = self._scaled(
-            self._int8_codes(use, level, 1), self._int8_scales(use, level, spread)
-        )
-        return self._cast(weight, self.edit.dtype(use.node.inputs[use.slot]))
+        dtype = self.edit.dtype(use.node.inputs[use.slot])
+        return self._cast(self._widened(self._stored(use, level, axis)), dtype)
 
-    def _int8_rows(self, use: Use, level: Level) -> Value:
-        indices, axis = use.node.inputs[1], use.node.attributes.get("axis", 0) % 2
-        codes = self._int8_codes(use, level, 1 - axis)
-        scales = self._int8_scales(use, level, (1, -1) if axis else (-1, 1))
-        return self._scaled(
-            *(self.edit.add("Gather", v, indices, axis=axis) for v in (codes, scales))
-        )
+    def _widened(self, parts: Sequence[Value]) -> Value:
+        """Runtimes fold a Cast and a Mul as they load. A DequantizeLinear they run each time."""
+        data = self.edit.add("Cast", parts[0], to=DType.FLOAT)
+        return self.edit.add("Mul", data, parts[1]) if parts[1:] else data
 
-    def _scaled(self, codes: Value, scales: Value) -> Value:
-        """Runtimes fold these two as they load. A DequantizeLinear they would run each time."""
-        return self.edit.add("Mul", self.edit.add("Cast", codes, to=DType.FLOAT), scales)
+    def _stored(self, use: Use, level: Level, axis: int) -> list[Value]:
+        """The data with its channels along `axis`, and for int8 the scales that go with it."""
+        matrix = use.matrix
+        if level is Level.FLOAT16_WEIGHTS:
+            return [self._oriented(use, level, halved(matrix.tensor), axis)]
+        rounded = self._rounded(matrix, level)
+        scales = rounded.scales.reshape(matrix.by_channel) if axis else rounded.scales
+        return [
+            self._oriented(use, level, rounded.codes, axis),
+            self._constant((matrix, level, scales.shape), use, "scale", ArrayTensor(scales)),
+        ]
 
-    def _int8_codes(self, use: Use, level: Level, axis: int) -> Value:
-        """With the channels along `axis`. A weight that is read both ways is stored once."""
-        matrix, codes = use.matrix, self._rounded(use.matrix, level).codes
-        key = matrix, level, "codes"
-        if axis == matrix.axis:
-            return self._constant(key, use, "int8", codes)
+    def _oriented(self, use: Use, level: Level, data: Tensor, axis: int) -> Value:
+        """A weight that is read both ways is stored once. Runtimes transpose it as they load."""
+        key, suffix = (use.matrix, level), str(data.dtype)
+        if axis == use.matrix.axis:
+            return self._constant(key, use, suffix, data)
         if len(use.weight.uses) == 1 and self._find(key) is None:
-            return self._constant((*key, "transposed"), use, "int8", transposed(codes))
-        return self.edit.add("Transpose", self._constant(key, use, "int8", codes), perm=(1, 0))
-
-    def _int8_scales(self, use: Use, level: Level, shape: tuple[int, ...]) -> Value:
-        scales = ArrayTensor(self._rounded(use.matrix, level).scales.reshape(shape))
-        return self._constant((use.matrix, level, shape), use, "scale", scales)
+            return self._constant((key, axis), use, suffix, transposed(data))
+        return self.edit.add("Transpose", self._constant(key, use, suffix, data), perm=(1, 0))
 
     def _rounded(self, matrix: Matrix, level: Level) -> Int8:
-        paired = level is Level.INT8
+        paired = level is not Level.INT8_WEIGHTS
         return self._int8.setdefault((matrix, paired), Int8(matrix, paired=paired))
 
     # int4

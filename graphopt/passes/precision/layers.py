@@ -155,7 +155,11 @@ def _integer_levels(
     readers = {use.node for use in uses}
     if not gains_time and not all(_is_read_only_by(use.weight, readers) for use in uses):
         return [], "other nodes read its weight"
-    levels = [Level.INT8] * bool(gains_time) + [Level.INT8_WEIGHTS]
+    levels = [*((Level.INT8, Level.INT8_ROWS) if gains_time else ()), Level.INT8_WEIGHTS]
+    import os
+    if os.environ.get("ROWS") and gains_time: del levels[0]
+    if all(use.matrix.tensor.dtype is DType.FLOAT for use in uses):
+        levels.append(Level.FLOAT16_WEIGHTS)
     if asked is Level.INT8:
         return levels, None if is_plain else "its input holds a mask or whole numbers"
     objections = (_objection_to_int4(use, edit) for use in uses)

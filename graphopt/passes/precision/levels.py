@@ -13,7 +13,9 @@ class Level(enum.StrEnum):
 
     INT4 = "int4"
     INT8 = "int8"  # Weights, and at run time a product's input too.
+    INT8_ROWS = "int8-rows"  # The same, with a scale for each row of that input.
     INT8_WEIGHTS = "int8-weights"  # Stored as int8, and computed as float.
+    FLOAT16_WEIGHTS = "float16-weights"
     FLOAT16 = "float16"
     FLOAT = "float"  # As it was.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from graphopt.passes.precision.streams import StreamedTensor, bands
 
 BLOCK = 32  # The weights that share a scale in int4. Of 64, the error is a tenth larger.
 
-_LEAST_SCALE = np.float32(1e-30)  # For zeros. It can be divided by.
+LEAST_SCALE = np.float32(1e-30)  # For zeros. It can be divided by.
 
 
 class Matrix(NamedTuple):
@@ -35,6 +36,15 @@ class Matrix(NamedTuple):
     @property
     def channels(self) -> int:
         return self.shape[1 - self.axis]
+
+    @property
+    def by_channel(self) -> tuple[int, ...]:
+        """A shape with an element for each channel that broadcasts to the weight, in rows."""
+        shape = self.tensor.shape
+        if len(shape) == 2:
+            return self.channels, 1
+        leading = next(n for n in range(len(shape)) if math.prod(shape[n:]) == self.width)
+        return (*shape[:leading], *[1] * (len(shape) - leading))
 
     def tiles(self, multiple: int) -> Iterator[tuple[int, slice, Array]]:
         """Pieces with a channel in each column: at which depth, of which channels, and the data."""
@@ -69,7 +79,7 @@ class Int8:
                 largest[channels] = np.maximum(largest[channels], np.abs(sums, out=sums).max(0))
             largest[channels] = np.maximum(largest[channels], np.abs(tile, out=tile).max(0))
         # Rounding adds up to 1 to the sum of a pair.
-        return np.maximum(largest / np.float32(127), _LEAST_SCALE)
+        return (largest / np.float32(127)).clip(LEAST_SCALE)
 
     @property
     def codes(self) -> Tensor:
@@ -132,7 +142,7 @@ def _fitted(weight: Int4) -> tuple[Array, Array]:
     for blocks, channels, data in weight.tiles():
         high = np.maximum(data.max(1, keepdims=True), 0)
         low = np.minimum(data.min(1, keepdims=True), 0)
-        scale = np.maximum((high - low) / np.float32(15), _LEAST_SCALE)
+        scale = np.maximum((high - low) / np.float32(15), LEAST_SCALE)
         zero = np.rint(-low / scale)
         scales[blocks, channels], zeros[blocks, channels] = scale[:, 0], zero[:, 0]
     return scales, zeros

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Tensor
 from graphopt.ir.tensor import CHUNK_BYTES, decode
-from graphopt.ir.views import TransposedTensor, rows_of
+from graphopt.ir.views import MappedTensor, TransposedTensor, rows_of
 
 
 class StreamedTensor(Tensor):
@@ -46,6 +46,10 @@ def bands(tensor: Tensor, width: int, multiple: int) -> Iterator[tuple[int, Arra
                 first, filled = first + height, 0
     if filled:
         yield first, band[:filled]
+
+
+def halved(tensor: Tensor) -> Tensor:
+    return MappedTensor(tensor, DType.FLOAT16, 1, lambda rows, first: rows)
 
 
 def transposed(matrix: Tensor) -> Tensor:
