@@ -28,7 +28,8 @@ from graphopt.runtimes.consumers import newest_opset_for
 from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
-    from graphopt.api.precision import Precision
+    from graphopt.api.precision import Precision, Runs
+    from graphopt.lockstep.against_ranks import RankFile
     from graphopt.runtimes.process import Feed
 
 
@@ -142,7 +143,7 @@ class Job:
         models, self.edited = zip(*map(recipe.specialized, sources), strict=True)
         self.precision = precision
         if precision is not None:
-            versions = precision.prepare(models, recipe.versions, recipe.target)
+            versions = precision.prepare(models, recipe.versions, recipe.target, recipe.replicas)
             self.recipe = recipe._replace(versions=versions)
         self.units = recipe.units(list(models), hooks, self.journal)
         self.has_collectives = bool(verify) and any(collectives_in(u.model) for u in self.units)
@@ -219,19 +220,33 @@ class Job:
     def _verify_in_lockstep(
         self, report: Report, ranks: Sequence[tuple[Model, Annotations]]
     ) -> bool:
-        from graphopt.api.adapting import adapter_for
-        from graphopt.lockstep.against_ranks import RankFile, verify_against_ranks
-        from graphopt.verify.adapters import Adapter
+        from graphopt.lockstep.against_ranks import verify_against_ranks
 
         self.progress("verifying")
-        files = [
-            RankFile(self._original(rank), *after, adapter_for(self.edited[rank]) or Adapter())
-            for rank, after in enumerate(ranks)
-        ]
-        options = self.recipe.replicas or ReplicaOptions()
+        files, options = self._rank_files(ranks), self.recipe.replicas or ReplicaOptions()
         verdict = verify_against_ranks(files, options, self.verify_options, self.recipe.assumed)
         building.add_verdict(report, verdict)
         return verdict.outcome != "failed"
+
+    def _rank_files(self, ranks: Sequence[tuple[Model, Annotations]]) -> list[RankFile]:
+        from graphopt.api.adapting import adapter_for
+        from graphopt.lockstep.against_ranks import RankFile
+        from graphopt.verify.adapters import Adapter
+
+        return [
+            RankFile(self._original(rank), *after, adapter_for(self.edited[rank]) or Adapter())
+            for rank, after in enumerate(ranks)
+        ]
+
+    def runs(self, ranks: Sequence[tuple[Model, Annotations]]) -> Runs:
+        """Sample feeds, and what runs these variants of the result on them."""
+        from graphopt.lockstep.against_ranks import runs_in_lockstep
+        from graphopt.verify.sampling import runs_alone
+
+        if len(ranks) == 1 and not self.has_collectives:
+            return runs_alone(ranks[0][0], self.feeds())
+        options = self.recipe.replicas or ReplicaOptions()
+        return runs_in_lockstep(self._rank_files(ranks), options, self.verify_options)
 
     def feeds(self) -> list[Feed]:
         """Typical ones, or the user's, as the result takes them."""

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from copy import copy
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from graphopt.findings import UsageError
 from graphopt.inference import Inference, annotate
 from graphopt.io import Annotations
-from graphopt.ir import Model, clone_graph, settle_names
+from graphopt.ir import Model, Value, clone_graph, settle_names
 from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.levels import USUAL_ERROR, Level
 from graphopt.passes.precision.lowering import Lowering, Plan
+from graphopt.passes.precision.shards import float_constants, release
 from graphopt.pipeline import Unit
 from graphopt.prepare.opset.versions import Versions, ir_version_for
+from graphopt.replica import ReplicaOptions
 from graphopt.report.model import Report, Trade
 from graphopt.report.precision import nothing_lowered, out_of_reach, summary_of
 from graphopt.runtimes import Target
 from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
-    from graphopt.runtimes.process import Feed
+    from graphopt.runtimes.process import Feed, Results
+
+    Runs: TypeAlias = AbstractContextManager[tuple[list[Feed], Callable[[Feed], Results]]]
     from graphopt.verify.budget import Budget
 
 _MARGIN = 0.9  # Other inputs, and a runtime's own fusions, move the error a little.
@@ -40,7 +45,7 @@ class Judge(Protocol):
 
     progress: Callable[[str], object]
 
-    def feeds(self) -> list[Feed]: ...
+    def runs(self, ranks: Sequence[tuple[Model, Annotations]]) -> Runs: ...
     def verify(self, report: Report, ranks: Sequence[tuple[Model, Annotations]]) -> bool: ...
 
 
@@ -53,6 +58,7 @@ class Precision:
         self.kept = KeptByHand(keep_float)
         self.max_error = max_error
         self.trades = [Trade(f"--precision {name}", _EFFECTS[self.asked])]
+        self._constants: list[Value] = []
         self.verified: bool | None = None  # By the search, which ends with a verification.
 
     def with_tolerance(self, options: VerifyOptions) -> VerifyOptions:
@@ -60,10 +66,18 @@ class Precision:
         is_stated = (options.max_error, options.rtol, options.atol) != (None, None, None)
         return options if is_stated else options._replace(max_error=USUAL_ERROR[self.asked])
 
-    def prepare(self, models: Sequence[Model], versions: Versions, target: Target) -> Versions:
+    def prepare(
+        self,
+        models: Sequence[Model],
+        versions: Versions,
+        target: Target,
+        said: ReplicaOptions | None,
+    ) -> Versions:
         """Before the passes. Returns the versions to write, which may have to be newer."""
         for model in models:
             self.kept.remember(model)
+            if len(models) > 1:
+                self._constants += float_constants(model, said or ReplicaOptions())
         needed, opset = _OPSETS.get(self.asked, 0), versions.opset_of(models[0], target)
         if opset >= needed or (self.asked is Level.INT4 and "com.microsoft" in target.domains):
             return versions
@@ -84,6 +98,7 @@ class Precision:
     def lower(self, units: Sequence[Unit], report: Report, judge: Judge) -> None:
         """After the passes."""
         judge.progress(f"lowering to {self.asked}")
+        release(self._constants)
         for unit in units:
             settle_names(unit.model)
             unit.invalidate()
@@ -104,20 +119,22 @@ class Precision:
         self, units: Sequence[Unit], max_error: float, report: Report, judge: Judge
     ) -> Budget:
         """Verification has the last word, as it tries more inputs, and on the model as written."""
-        from graphopt.verify.budget import Budget, runs_of
+        from graphopt.verify.budget import Budget
 
         switched = self._copies(units)
         for rank in switched:
             rank.add_switches()
-        with runs_of([rank.unit for rank in switched]) as run:
-            budget = Budget(switched[0].layers, judge.feeds(), run, judge.progress)
+        with judge.runs([_annotated(rank) for rank in switched]) as (feeds, run):
+            budget = Budget(switched[0].layers, feeds, run, judge.progress)
             aim = max_error * _MARGIN
             for _ in range(_ROUNDS):
                 reached, trial = budget.tighten(aim), Report(report.command)
                 if not budget.lowered:
                     break
-                ranks = [_applied(twin, budget.plan) for twin in self._copies(units)]
-                self.verified, error = judge.verify(trial, ranks), _largest_error(trial)
+                for twin in (twins := self._copies(units)):
+                    twin.apply(budget.plan)
+                self.verified = judge.verify(trial, [_annotated(twin) for twin in twins])
+                error = _largest_error(trial)
                 if self.verified or error <= max_error:  # Or else it failed for another reason.
                     report.verification = trial.verification
                     report.findings += trial.findings
@@ -155,6 +172,5 @@ def _common_plan(ranks: Sequence[Lowering]) -> dict[str, Level]:
     return plan
 
 
-def _applied(lowering: Lowering, plan: Plan) -> tuple[Model, Annotations]:
-    lowering.apply(plan)
+def _annotated(lowering: Lowering) -> tuple[Model, Annotations]:
     return lowering.unit.model, annotate(lowering.unit.analysis(Inference), name_inputs=False)

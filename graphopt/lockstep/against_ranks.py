@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from graphopt.runtimes.process import Feed, Results, RunError
 from graphopt.verify import VerifyOptions
 from graphopt.verify.adapters import Adapter
 from graphopt.verify.reference import Reference
+from graphopt.verify.sampling import sample_feeds
 from graphopt.verify.tally import Verdict
 from graphopt.verify.tracing import Place
 from graphopt.verify.verdict import verify
@@ -41,11 +42,8 @@ def verify_against_ranks(
     files: Sequence[RankFile], said: ReplicaOptions, options: VerifyOptions, assumed: Assumption
 ) -> Verdict:
     """Each rank gets other data, apart from the inputs that are declared equal."""
-    first = files[0].before
-    count = count_replicas(first, len(files), collectives_in(first), said.replicas)
-    ranks = _Ranks(files if len(files) > 1 else [files[0]] * (count or _USUAL_COUNT), said)
-    before: Ranks = [(file.before, None) for file in ranks.files]
-    after: Ranks = [(file.after, file.annotations) for file in ranks.files]
+    first, ranks = files[0].before, _Ranks(files, said)
+    before, after = ranks.before, ranks.after
     with (
         closing(Lockstep(before, ranks.feeds_before, ranks.results_before)) as ours,
         closing(Lockstep(after, ranks.feeds_after, ranks.results_after)) as theirs,
@@ -63,9 +61,32 @@ def verify_against_ranks(
         return verdict._replace(findings=(stuck or theirs.findings()) + verdict.findings)
 
 
+@contextmanager
+def runs_in_lockstep(
+    files: Sequence[RankFile], said: ReplicaOptions, options: VerifyOptions
+) -> Iterator[tuple[list[Feed], Callable[[Feed], Results]]]:
+    """Sample feeds, and what runs the new ranks. Inputs that only those have go to all alike."""
+    ranks = _Ranks(files, said)
+    with closing(Lockstep(ranks.before, ranks.feeds_before, ranks.results_before)) as ours:
+        staging = partial(_staged, ours, len(ranks.files))
+        feeds = sample_feeds(files[0].before, options, staging=staging)
+    old = {value.name for value in ranks.inputs}
+
+    def share(feed: Feed) -> list[Feed]:
+        added = {name: data for name, data in feed.items() if name not in old}
+        return [own | added for own in ranks.feeds_after(feed)]
+
+    with closing(Lockstep(ranks.after, share, ranks.results_after)) as theirs:
+        yield feeds, partial(theirs.run, Path())
+
+
 class _Ranks:
     def __init__(self, files: Sequence[RankFile], said: ReplicaOptions) -> None:
-        self.files = files
+        first = files[0].before
+        count = count_replicas(first, len(files), collectives_in(first), said.replicas)
+        self.files = files if len(files) > 1 else [files[0]] * (count or _USUAL_COUNT)
+        self.before: Ranks = [(file.before, None) for file in self.files]
+        self.after: Ranks = [(file.after, file.annotations) for file in self.files]
         self.inputs = (graph := files[0].before.graph).inputs
         starts = Declarations(said, graph, edited=True).starts
         self.equal = {value for value in self.inputs if value in starts and starts[value].equal}

@@ -54,6 +54,7 @@ class Section:
         return [
             *([report.explanation] if report.explanation else []),
             *outline.trades(report),
+            *outline.precision(report, everything=True),
             *outline.declined(report, everything=True),
             *placements(report, everything=True),
             *outline.verification(report, everything=True),

@@ -44,6 +44,10 @@ class Consumers:
         # For each runtime, the limits that the model breaks already; None if it can't load it.
         self._broken: dict[str, set[str] | None] = {}
 
+    def give_up(self) -> None:
+        """The user has asked for operators by name, whichever runtime lacks them."""
+        self._broken = dict.fromkeys(_OTHERS)
+
     def objection(self, node: Node, model: Model, new: list[Node], fact: FactOf) -> str | None:
         """Why one of them would lose the model through this node, which is among the `new`."""
         if all(fact(value).constant is not None for value in node.outputs):

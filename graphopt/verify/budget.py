@@ -3,37 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from graphopt.findings import VerificationError
-from graphopt.inference import Inference
 from graphopt.passes.precision.layers import Layer
 from graphopt.passes.precision.levels import Level
 from graphopt.passes.precision.lowering import Plan, switch_name
-from graphopt.pipeline import Unit
 from graphopt.runtimes.process import Feed, Results, RunError
-from graphopt.verify.adapters import Adapter
 from graphopt.verify.measuring import relative_error
-from graphopt.verify.sampling import staged_reference
 
 _QUICK_ELEMENTS = 256  # Each layer is measured on one feed: the largest up to this, if any.
-
-
-@contextmanager
-def runs_of(units: Sequence[Unit]) -> Iterator[Callable[[Feed], Results]]:
-    """What runs a model, with the same random numbers each time."""
-    with staged_reference(units[0].analysis(Inference), Adapter(), 0) as reference:
-
-        def run(feed: Feed) -> Results:
-            try:
-                return reference.run([feed])[0]
-            except RunError as error:
-                raise VerificationError(f"the error can't be measured: {error}") from None
-
-        yield run
 
 
 class Budget:
@@ -58,7 +39,7 @@ class Budget:
         self._run = run
         self._progress = progress
         self._quick = max(0, sum(_elements(feed) <= _QUICK_ELEMENTS for feed in feeds) - 1)
-        self._expected = [run(feed | self._switches({})) for feed in self._feeds]
+        self._expected = [self._results({}, feed) for feed in self._feeds]
 
     @property
     def lowered(self) -> list[str]:
@@ -95,15 +76,21 @@ class Budget:
         return self.harms[key]
 
     def _errors(self, plan: Plan, feed: int) -> list[float]:
-        actual = self._run(self._feeds[feed] | self._switches(plan))
+        actual = self._results(plan, self._feeds[feed])
         return [relative_error(wanted, actual.get(n)) for n, wanted in self._expected[feed].items()]
 
-    def _switches(self, plan: Plan) -> Feed:
-        return {
+    def _results(self, plan: Plan, feed: Feed) -> Results:
+        switches = {
             switch_name(name, level): np.array(plan.get(name) is level)
             for name, layer in self.layers.items()
             for level in layer.levels[:-1]
         }
+        try:
+            return self._run(feed | switches)
+        except RunError as error:
+            if error.loading or not plan:
+                raise VerificationError(f"the error can't be measured: {error}") from None
+            return {}  # Rounding has led to an impossible size or index: an infinite error.
 
 
 def _elements(feed: Feed) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import bisect
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, closing
-from typing import NamedTuple, TypeAlias
+from contextlib import closing
+from typing import NamedTuple
 
 from graphopt.findings import Finding, UsageError
 from graphopt.inference import Inference, Pins, infer_model
@@ -22,14 +22,11 @@ from graphopt.verify.inputs import Style, read_samples
 from graphopt.verify.interfaces import adapter_between, interface_difference, narrowed
 from graphopt.verify.judging import Examination, Judge
 from graphopt.verify.options import VerifyOptions
-from graphopt.verify.reference import Reference
 from graphopt.verify.rounding import Standard
-from graphopt.verify.sampling import INPUT_DATA_HINT, staged_reference
+from graphopt.verify.sampling import INPUT_DATA_HINT, Staging, staged_reference
 from graphopt.verify.search import Search
 from graphopt.verify.tally import Tally, Verdict, failure
 from graphopt.verify.trials import Trial, Trials, given_trials
-
-Staging: TypeAlias = Callable[[Inference, Adapter, int], AbstractContextManager[Reference]]
 
 _NO_PINS = Pins()
 _LOOKS_INSIDE = 3  # In so many runs, inner tensors stand in for outputs that can't be compared.

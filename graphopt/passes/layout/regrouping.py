@@ -75,6 +75,8 @@ class Regrouped(Layout):
         edit, last = self.edit, len(self.old)
         if node.key == "MatMul":
             weight = edit.fact(node.inputs[1])
+            if node.output in node.graph.outputs:
+                return False  # A Reshape copies what it returns, and token scores are large.
             return bool(weight.size) and edit.rank(node.inputs[1]) == 2 and bool(self.new)
         if has_trait(node, Trait.ALONG_AXIS):
             axis = attribute_of(node, "axis")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from graphopt.ir import ABSENT, DType, Node, Value, is_visible
-from graphopt.passes.precision.streams import halved
 from graphopt.ops.core.signatures import schema_of
 from graphopt.passes.precision.cuts import smallest_side
 from graphopt.passes.precision.fragility import Fragility, is_weight
 from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.layers import RULE
+from graphopt.passes.precision.streams import halved
 from graphopt.rewrite import Rewriter, editable_graphs
 from graphopt.rewrite.matching.affine import stored
 

@@ -30,6 +30,9 @@ class Quantizer:
 
     def lower(self, layer: Layer, lowest: Level) -> tuple[Level, str | None]:
         """The level that the layer gets, and if that is not `lowest`, why."""
+        if not layer.uses:
+            done = self.edit.attempt(RULE, layer.nodes[0], self._scores)
+            return (lowest, None) if done else (Level.FLOAT, refusal_at(layer.nodes[0], self.edit))
         if not all(self._is_in_range(use.matrix, lowest) for use in layer.uses):
             return Level.FLOAT, f"its weight is out of range for {lowest}"
         levels, reason = list(layer.levels[layer.levels.index(lowest) :]), None
@@ -49,7 +52,7 @@ class Quantizer:
             return need_of_constant(matrix.tensor) is Need.NOTHING
         if level is Level.INT4:
             return magnitude(matrix.tensor) < _LARGEST
-        return bool(self._rounded(matrix, level).scales.max() < _LARGEST)
+        return float(self._rounded(matrix, level).scales.max()) < _LARGEST
 
     def _attempt(self, use: Use, level: Level) -> Node | None:
         """The node that then gives the results, or None if the rewriter refuses."""
@@ -88,7 +91,9 @@ class Quantizer:
             return self._int4_rows(use)
         axis = use.node.attributes.get("axis", 0) % 2
         parts = self._stored(use, level, 1 - axis)
-        return self._widened([self.edit.add("Gather", p, use.node.inputs[1], axis=axis) for p in parts])
+        return self._widened(
+            [self.edit.add("Gather", p, use.node.inputs[1], axis=axis) for p in parts]
+        )
 
     def _as_gemm(self, node: Node, product: Callable[[Value], Value]) -> Value:
         """The product, with what a Gemm does around it."""
@@ -106,11 +111,21 @@ class Quantizer:
     # int8
 
     def _integer_product(self, use: Use, level: Level, x: Value) -> Value:
+        return self._multiplied(x, level, *self._stored(use, level, 0))
+
+    def _scores(self, node: Node, edit: Rewriter) -> Value:
+        """The keys take the place of a weight. In 7 bits, no pair of them saturates."""
+        queries, keys = node.inputs
+        scales = edit.add("Div", self._largest(keys, -2), np.array(64, np.float32))
+        one, zero = np.array(1, np.float32), np.array(0, np.int8)
+        codes = edit.add("QuantizeLinear", edit.add("Div", keys, scales), one, zero)
+        return self._multiplied(queries, Level.INT8, codes, scales)
+
+    def _multiplied(self, x: Value, level: Level, weight: Value, weight_scales: Value) -> Value:
         edit = self.edit
         (codes, scale, zero), row_scales = self._quantized(x, level)
-        weight, weight_scales = self._stored(use, level, 0)
         sums = edit.add("Cast", edit.add("MatMulInteger", codes, weight, zero), to=DType.FLOAT)
-        y = edit.add("Mul", sums, edit.add("Mul", scale, weight_scales))
+        y = edit.add("Mul", sums, edit.add("Mul", scale, self._cast(weight_scales, DType.FLOAT)))
         return y if row_scales is None else edit.add("Mul", y, row_scales)
 
     def _quantized(self, x: Value, level: Level) -> tuple[list[Value], Value | None]:
@@ -120,12 +135,16 @@ class Quantizer:
             return known
         data, row_scales = self._cast(x, DType.FLOAT), None
         if level is Level.INT8_ROWS:
-            largest = edit.add("ReduceMax", edit.add("Abs", data), axes=[-1])
-            row_scales = edit.add("Max", largest, np.array(LEAST_SCALE))
+            row_scales = self._largest(data, -1)
             data = edit.add("Div", data, row_scales)
         known = edit.add_node("DynamicQuantizeLinear", [data], 3).outputs, row_scales
         self._quantized_inputs[x, level] = known
         return known
+
+    def _largest(self, x: Value, axis: int) -> Value:
+        """The largest magnitude along an axis, and never 0."""
+        largest = self.edit.add("ReduceMax", self.edit.add("Abs", x), axes=[axis])
+        return self.edit.add("Max", largest, np.array(LEAST_SCALE))
 
     def _restored(self, use: Use, level: Level, axis: int) -> Value:
         """The weight as a float again."""
@@ -134,8 +153,8 @@ class Quantizer:
 
     def _widened(self, parts: Sequence[Value]) -> Value:
         """Runtimes fold a Cast and a Mul as they load. A DequantizeLinear they run each time."""
-        data = self.edit.add("Cast", parts[0], to=DType.FLOAT)
-        return self.edit.add("Mul", data, parts[1]) if parts[1:] else data
+        data, *scales = (self._cast(part, DType.FLOAT) for part in parts)
+        return self.edit.add("Mul", data, *scales) if scales else data
 
     def _stored(self, use: Use, level: Level, axis: int) -> list[Value]:
         """The data with its channels along `axis`, and for int8 the scales that go with it."""

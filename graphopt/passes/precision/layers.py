@@ -17,6 +17,7 @@ from graphopt.rewrite.matching.affine import stored
 
 _LEAST_DEPTH = 16  # A shorter channel's scale takes back much of what it saves.
 _LEAST_SIDE = 32  # Of a product that takes longer than quantizing its input does.
+_LONG_SEQUENCE = 128  # With fewer queries or keys, rounding them costs what it saves.
 _VOCABULARY = 8192  # So many rows or scores are those of tokens.
 _EMBEDDING_WIDTH = 256  # A long table with narrower rows holds angles, not tokens.
 
@@ -70,6 +71,25 @@ def layers_of(
         levels, reason = _integer_levels(uses, edit, fragility, kept, asked)
         readers = list(dict.fromkeys(use.node for use in uses))
         yield Layer(readers, uses, (*levels, Level.FLOAT), reason, uses[0].matrix.tensor.size)
+    for node in nodes if asked is Level.INT8 else ():
+        if (size := _size_of_keys(node, fragility)) and not kept.covers(node):
+            yield Layer([node], (), (Level.INT8, Level.FLOAT), None, size)
+
+
+def _size_of_keys(node: Node, fragility: Fragility) -> int:
+    """Of a product that gives attention scores, if they are many enough to gain from int8."""
+    ask, user = fragility.ask, node.output.sole_user if node.key == "MatMul" else None
+    if user is not None and user.key == "Add":
+        user = user.output.sole_user
+    if user is None or user.key != "Softmax" or ask.dtype(node.output) is not DType.FLOAT:
+        return 0
+    if fragility.has_weight(node) or any(fragility.need(v) > Need.CARE for v in node.inputs):
+        return 0
+    queries, keys = (ask.shape(value) or () for value in node.inputs)
+    sides = [dim for dim in (*queries[-2:], *keys[-2:]) if isinstance(dim, int)]
+    if len(sides) < 4 or min(sides[0], sides[3]) < _LONG_SEQUENCE or sides[1] < _LEAST_SIDE:
+        return 0
+    return math.prod(dim for dim in keys if isinstance(dim, int))
 
 
 def refusal_at(node: Node, edit: Rewriter) -> str:
@@ -156,8 +176,6 @@ def _integer_levels(
     if not gains_time and not all(_is_read_only_by(use.weight, readers) for use in uses):
         return [], "other nodes read its weight"
     levels = [*((Level.INT8, Level.INT8_ROWS) if gains_time else ()), Level.INT8_WEIGHTS]
-    import os
-    if os.environ.get("ROWS") and gains_time: del levels[0]
     if all(use.matrix.tensor.dtype is DType.FLOAT for use in uses):
         levels.append(Level.FLOAT16_WEIGHTS)
     if asked is Level.INT8:

@@ -16,6 +16,7 @@ from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.layers import RULE, Layer, layers_of, refusal_at
 from graphopt.passes.precision.levels import Level
 from graphopt.pipeline import Unit
+from graphopt.runtimes.consumers import Consumers
 
 Plan: TypeAlias = Mapping[str, Level]
 """The lowest level that each layer may get, by its name."""
@@ -43,6 +44,7 @@ class Lowering:
             label = layer.nodes[0].label  # Two subgraphs may have the same one.
             self.layers[f"{label} ({len(self.layers)})" if label in self.layers else label] = layer
         unit.edit.current_pass = RULE
+        unit.state(Consumers).give_up()
 
     def apply(self, plan: Plan) -> dict[str, Outcome]:
         pairs = [

@@ -14,6 +14,7 @@ from graphopt.passes.precision.streams import StreamedTensor, bands
 
 BLOCK = 32  # The weights that share a scale in int4. Of 64, the error is a tenth larger.
 
+_MANY_SCALES = 256  # In float16 they save more than their Cast takes.
 LEAST_SCALE = np.float32(1e-30)  # For zeros. It can be divided by.
 
 
@@ -79,7 +80,7 @@ class Int8:
                 largest[channels] = np.maximum(largest[channels], np.abs(sums, out=sums).max(0))
             largest[channels] = np.maximum(largest[channels], np.abs(tile, out=tile).max(0))
         # Rounding adds up to 1 to the sum of a pair.
-        return (largest / np.float32(127)).clip(LEAST_SCALE)
+        return _compact(largest / np.float32(127))
 
     @property
     def codes(self) -> Tensor:
@@ -87,10 +88,18 @@ class Int8:
         return StreamedTensor(DType.INT8, self.matrix.tensor.shape, self._runs)
 
     def _runs(self) -> Iterator[Array]:
-        factors = 1 / self.scales
+        factors = 1 / self.scales.astype(np.float32)
         for _, channels, tile in self.matrix.tiles(2):
             tile *= factors[channels]
             yield self.matrix.laid_out(np.rint(tile, out=tile)).astype(np.int8)
+
+
+def _compact(scales: Array) -> Array:
+    """Rounded up to float16, if they are many and none becomes notably larger by that."""
+    half = scales.astype(np.float16)
+    half = np.where((half < scales) | (half == 0), np.nextafter(half, np.float16(np.inf)), half)
+    fits = ((half <= scales * np.float32(1.02)) | (scales == 0)).all()
+    return half if fits and len(scales) >= _MANY_SCALES else scales.clip(LEAST_SCALE)
 
 
 class Int4(NamedTuple):
@@ -117,9 +126,10 @@ class Int4(NamedTuple):
         depth = self.blocks * BLOCK if whole_blocks else matrix.depth
 
         def runs() -> Iterator[Array]:
+            scales, zeros = _fitted(self)
             for blocks, channels, data in self.tiles():
                 place = blocks, None, channels
-                codes = _codes(data, self.scales[place], self.zeros[place].astype(np.float32))
+                codes = _codes(data, scales[place], zeros[place].astype(np.float32))
                 tile = codes.astype(np.uint8).reshape(-1, data.shape[-1])
                 yield matrix.laid_out(tile[: depth - blocks.start * BLOCK])
 

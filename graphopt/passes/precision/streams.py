@@ -10,6 +10,8 @@ from graphopt.ir import Array, DType, Tensor
 from graphopt.ir.tensor import CHUNK_BYTES, decode
 from graphopt.ir.views import MappedTensor, TransposedTensor, rows_of
 
+_SMALL_BYTES = 1024
+
 
 class StreamedTensor(Tensor):
     """`runs()` gives arrays whose bytes, one after another, are the data."""
@@ -29,7 +31,8 @@ class StreamedTensor(Tensor):
         return decode(b"".join(self.chunks()), self.dtype, self.shape)
 
     def _samples(self) -> Hashable:
-        return id(self)  # Samples would cost as much as all the data.
+        # Samples would cost as much as comparing all the data does.
+        return super()._samples() if self.nbytes <= _SMALL_BYTES else ()
 
 
 def bands(tensor: Tensor, width: int, multiple: int) -> Iterator[tuple[int, Array]]:
