@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from graphopt.ir import Node, Value, is_attached
+from graphopt.ir import Node, SequenceType, Value, is_attached
 from graphopt.ops import is_pure
 from graphopt.passes.lowering.builder import (
     ANY_OPERATOR,
@@ -15,6 +15,7 @@ from graphopt.passes.lowering.builder import (
     CannotLowerError,
     Lowering,
 )
+from graphopt.passes.lowering.control_flow import unrolled_loop
 from graphopt.pipeline import Unit
 from graphopt.prepare.opset.downgrades import Form, respelled
 from graphopt.rewrite import Change, Rewriter
@@ -64,6 +65,10 @@ class Fitter(Builder):
                 self._obstacle = ""
                 if is_attached(node) and not self._replace(node):
                     left[node] = self._obstacle
+            # Sequences can go only together with the loops that carry them.
+            loops = dict.fromkeys(loop for node in left for loop in self._loops_beside(node))
+            if any([is_attached(loop) and self._apply(loop, unrolled_loop) for loop in loops]):  # noqa: C419
+                left.clear()
         return [Misfit(n, self.misfit(n) or "", why) for n, why in left.items() if is_attached(n)]
 
     def can_replace(self, node: Node) -> bool:
@@ -101,6 +106,12 @@ class Fitter(Builder):
                 any(self._apply(new, lowering) for lowering in _lowerings(new))
             return True
         return any(self._apply(node, lowering) for lowering in _lowerings(node))
+
+    def _loops_beside(self, node: Node) -> Iterator[Node]:
+        for value in (*node.inputs, *node.outputs) if is_attached(node) else ():
+            if isinstance(self.fact(value).type, SequenceType):
+                near = value.producer, *value.users, node.graph.owner
+                yield from (other for other in near if other and other.key == "Loop")
 
     def _apply(self, node: Node, lowering: Lowering) -> bool:
         name = "lower-" + lowering.__name__.replace("_", "-")

@@ -32,9 +32,8 @@ def findings_of(misfits: Sequence[Misfit], lowest: Sequence[int] = ()) -> list[F
     findings = []
     for (key, reason, opset), group in groups.items():
         labels = [misfit.node.label for misfit in group]
-        more = len(labels) - _NAMED_NODES
         details = (
-            f"at {', '.join(labels[:_NAMED_NODES])}" + (f" and {more:,} more" if more > 0 else ""),
+            f"also at {_listed(labels[1:])}" if labels[1:] else "",
             group[0].obstacle,
             f"it needs opset {opset}" if opset else "",
         )
@@ -46,6 +45,11 @@ def findings_of(misfits: Sequence[Misfit], lowest: Sequence[int] = ()) -> list[F
         hint = f"--opset {max(lowest)} is the lowest that would work"
         findings[-1] = findings[-1]._replace(hint=hint)
     return findings
+
+
+def _listed(labels: Sequence[str]) -> str:
+    more = len(labels) - _NAMED_NODES
+    return ", ".join(labels[:_NAMED_NODES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def ir_version_needed(inference: Inference) -> tuple[int, str]:
