@@ -14,7 +14,7 @@ import onnx
 from onnx import defs
 from onnx.reference import ReferenceEvaluator
 
-from benchmarks.runtimes.probes import Probe, Trial
+from benchmarks.runtimes.probes import Probe, Snippet, Trial
 from benchmarks.runtimes.samples import FORMS, PLAIN
 from graphopt.ir import DType
 from graphopt.runtimes.process import RunError, Runtime
@@ -66,7 +66,7 @@ class Bench:
         except Exception:  # The reference doesn't cover every type.
             return actual
 
-    def takes(self, probe: Probe, opset: int, dtype: DType) -> bool | None:
+    def takes(self, probe: Probe | Snippet, opset: int, dtype: DType) -> bool | None:
         """None where the specification doesn't allow the probe."""
         trial = probe.trial(opset, dtype)
         return trial and self.passes(trial, 3e-2 if dtype in _COARSE_TYPES else 1e-4)

@@ -106,6 +106,30 @@ class Probe(NamedTuple):
         return graph.trial(outputs, opset, self) if find_schema(self.op_type, opset) else None
 
 
+class Snippet(NamedTuple):
+    """A probe of several nodes, in ONNX text. Inputs and outputs are float32."""
+
+    text: str
+    dtype: DType | None = None
+
+    def trial(self, opset: int, dtype: DType) -> Trial | None:
+        model = _model(onnx.parser.parse_graph(f"probe {self.text}"), opset)
+        try:
+            onnx.checker.check_model(model, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return None
+        random = np.random.default_rng(0)
+        shapes = {v.name: v.type.tensor_type.shape.dim for v in model.graph.input}
+        feed = {n: random.uniform(-3, 3, [d.dim_value for d in dims]) for n, dims in shapes.items()}
+        return Trial(model, {name: np.array(array, np.float32) for name, array in feed.items()})
+
+
+def _model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
+    imports = [helper.make_opsetid("", opset)]
+    ir_version = max(4, helper.find_min_ir_version_for(imports))
+    return helper.make_model(graph, opset_imports=imports, ir_version=ir_version)
+
+
 class _Graph:
     """Takes and gives float32, so that any runtime can be fed and read whatever lies between."""
 
@@ -149,9 +173,7 @@ class _Graph:
         shapes = {n: _opened(a.shape) if probe.dynamic else a.shape for n, a in self.feed.items()}
         inputs = [helper.make_tensor_value_info(name, 1, shape) for name, shape in shapes.items()]
         graph = helper.make_graph(self.nodes, "probe", inputs, [], self.constants)
-        imports = [helper.make_opsetid("", opset)]
-        ir_version = max(4, helper.find_min_ir_version_for(imports))
-        model = helper.make_model(graph, opset_imports=imports, ir_version=ir_version)
+        model = _model(graph, opset)
         model.producer_name = probe.producer
         try:
             onnx.checker.check_model(model)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx.parser import parse_graph
 
-from benchmarks.runtimes.probes import Fed, Probe, Same, w, x
+from benchmarks.runtimes.probes import Fed, Probe, Same, Snippet, w, x
 from graphopt.ir import DType
 
 PLAIN: dict[str, Probe] = {}
-FORMS: dict[str, list[tuple[str, Probe]]] = defaultdict(list)
+FORMS: dict[str, list[tuple[str, Probe | Snippet]]] = defaultdict(list)
 
 _latest: list[Probe] = []
 
@@ -29,6 +29,11 @@ def form(text: str, *operands: Any, **settings: Any) -> None:
         FORMS[probe.op_type].append((text, probe.but(*operands, **settings)))
 
 
+def snippet(text: str, model: str) -> None:
+    """A form of the operator last named that takes several nodes to show."""
+    FORMS[_latest[-1].op_type].append((text, Snippet(model)))
+
+
 IMAGE, CUBE, ROWS = x(2, 4, 6, 6), x(2, 3, 4), x(3, 4)
 MASK = np.arange(24).reshape(2, 3, 4) % 5 < 2
 U8, I8 = np.uint8, np.int8
@@ -37,9 +42,17 @@ U8, I8 = np.uint8, np.int8
 
 plain("Abs Atan Asinh Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor HardSigmoid HardSwish", CUBE)
 plain("Identity IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh", CUBE)
-plain("Softplus Softsign Tanh ThresholdedRelu Dropout Not BitwiseNot", CUBE)
+plain("Softplus Softsign ThresholdedRelu Not BitwiseNot", CUBE)
 plain("Acos Asin Atanh Log Log1p Reciprocal Sqrt Tan", x(2, 3, 4, low=0.1, high=0.9))
 plain("Acosh", x(2, 3, 4, low=1.1))
+plain("Dropout", x(2, 3), then="Add")
+plain("Tanh", CUBE)
+snippet(  # OpenCV takes it for a Gelu that is spelled in another order.
+    "source() = Mul.Add.Mul.Mul",
+    """(float[2,3] x) => (float[2,3] y) <float a = {0.044715}, float b = {0.8}, float c = {1},
+    float d = {0.5}> { p = Mul(a, x)  q = Mul(x, p)  r = Mul(x, q)  s = Add(x, r)  t = Mul(b, s)
+    u = Tanh(t)  v = Add(c, u)  w = Mul(d, v)  y = Mul(x, w) }""",
+)
 plain("Swish", CUBE, alpha=1.5)
 plain("Gelu", CUBE)
 form("approximate = tanh", approximate="tanh")
@@ -49,8 +62,12 @@ form("not given(max)", max=None)
 form("computed(min)", min=Fed(-1.0))
 form("computed(max)", max=Fed(1.5))
 plain("Cast", CUBE, to=1)
-for integer in (DType.INT32, DType.INT64):
-    form(f"type() = float32 and type(outputs) = {integer}", to=int(integer))
+_CUTTING = "not integer() and type() != bool and integer(outputs)"
+form(f"{_CUTTING} and not source() = Floor", to=int(DType.INT64))
+snippet(
+    _CUTTING,
+    "(float[2,3] x) => (float[2,3] y) { f = Floor(x)  n = Cast<to=7>(f)  y = Cast<to=1>(n) }",
+)
 form("type() != bool and type(outputs) = bool", to=int(DType.BOOL))
 plain("CastLike", CUBE, Fed([1.0]))
 plain("PRelu", IMAGE, w(4, 1, 1))
@@ -235,7 +252,8 @@ for name, weights in (("Conv", (6, 4)), ("ConvTranspose", (4, 6))):
     form("rank() = 5", x(1, 4, 4, 4, 4), w(*weights, 3, 3, 3), kernel_shape=[3, 3, 3])
     form("dilations > 1", dilations=[2, 2])
     form("group > 1", IMAGE, w(4, 2, 3, 3), group=2)
-    form("pads > 0", pads=[1, 0, 2, 1])
+    form("pads > 0", pads=[1, 2, 1, 2])
+    form("uneven(pads)", pads=[1, 0, 2, 1])
     form("output_padding > 0", output_padding=[1, 1], strides=[2, 2])
     for padding in ("SAME_UPPER", "SAME_LOWER"):
         form(f"auto_pad = {padding}", auto_pad=padding, strides=[2, 2])

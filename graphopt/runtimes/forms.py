@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphopt.findings import UsageError
@@ -24,6 +24,7 @@ _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_LONGEST_CHAIN = 4
 _TYPED_BY_OUTPUT = ("Where", "ConstantOfShape", "OneHot", "EyeLike")
 
 
@@ -67,9 +68,20 @@ class _Subject(NamedTuple):
         result = self.fact(self.node.output).shape
         return [f.shape != result for f in self.facts() if None not in (f.shape, result)]
 
+    def uneven(self) -> list[bool]:
+        pads = self.value()
+        return [pads[: len(pads) // 2] != pads[len(pads) // 2 :]]
+
+
+def _chains(values: Sequence[Value], depth: int) -> Iterator[str]:
+    """The operators that lead to these values, from the last one back: 'Mul', 'Mul.Add', ..."""
+    for node in {value.producer for value in values if value.producer and depth}:
+        yield node.key
+        yield from (f"{node.key}.{chain}" for chain in _chains(node.inputs, depth - 1))
+
 
 # A clause holds if one of the term's answers does.
-TERMS: dict[str, Callable[[_Subject], Sequence[Any]]] = {
+TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "value": _Subject.value,
     "len": lambda x: [len(x.value())],
     "front": lambda x: x.axes(from_end=False),
@@ -83,7 +95,10 @@ TERMS: dict[str, Callable[[_Subject], Sequence[Any]]] = {
     "dynamic": lambda x: [f.size is None for f in x.facts()],
     "constant": lambda x: [f.constant is not None for f in x.facts()],
     "computed": lambda x: [f.constant is None for f in x.facts()],
+    "stored": lambda x: [str(f.dtype) for f in x.facts() if f.constant is not None],
     "broadcast": _Subject.broadcast,
+    "uneven": _Subject.uneven,
+    "source": lambda x: _chains(x.tensors(), _LONGEST_CHAIN),
 }
 
 

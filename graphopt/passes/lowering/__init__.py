@@ -6,9 +6,11 @@ These are no passes: `prepare.opset.fitting` offers them only the nodes that mus
 from graphopt.passes.lowering import (  # noqa: F401
     activations,
     attention,
+    branches,
     control_flow,
     element_types,
     elementwise,
+    floats_only,
     function_bodies,
     indexing,
     microsoft,
@@ -16,8 +18,10 @@ from graphopt.passes.lowering import (  # noqa: F401
     normalizations,
     products,
     quantization,
+    recurrences,
     reductions,
     resampling,
     reshaping,
     spectral,
+    windows,
 )
