@@ -12,7 +12,7 @@ import sys
 import tempfile
 import textwrap
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from onnx import defs
 
 from benchmarks.runtimes import kernels
 from benchmarks.runtimes.measuring import OLDEST_OPSET, TYPES, Bench, limits_of, versions_of
-from benchmarks.runtimes.probes import Probe, Trial, x
-from benchmarks.runtimes.samples import PLAIN
+from benchmarks.runtimes.probes import Probe, Snippet, Trial, x
+from benchmarks.runtimes.samples import EVERYWHERE, INTERFACES, PLAIN
 from graphopt.ir import DType
 from graphopt.runtimes.files import FOLDER
 from graphopt.runtimes.process import Runtime
@@ -66,6 +66,9 @@ def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
         "external-data": bench.passes(_convolution(), external_data=True),
         "types": [str(dtype) for dtype in types] if is_onnxruntime else None,
         "ranks": _ranks(bench),
+        "input-types": _input_types(bench),
+        "forbid-interface": _refused(INTERFACES, bench),
+        "forbid-form": _refused(EVERYWHERE, bench),
         "allow-op": list(operators),
         "operators": operators,
     }
@@ -86,6 +89,23 @@ def _measured_before(name: str, standard: Sequence[str]) -> dict[str, list[dict[
             entries.insert(0, {})
         operators[key] = [{"since": versions_of(key)[0], **entries[0]}, *entries[1:]]
     return operators
+
+
+def _refused(probes: Mapping[str, Probe | Snippet], bench: Bench) -> list[str]:
+    return [text for text, probe in probes.items() if not bench.takes(probe, 13, DType.FLOAT)]
+
+
+def _input_types(bench: Bench) -> list[str] | None:
+    """Of NumPy's numbers, those that can be fed."""
+    native = [t for t in TYPES if t.numpy.kind in "fiub" and t.numpy.isbuiltin == 1]
+    taken = []
+    for dtype in native:
+        trial = Probe("Neg", (x(2, 3),)).trial(13, dtype if dtype is DType.FLOAT else DType.INT32)
+        assert trial is not None
+        trial.model.graph.input[0].type.tensor_type.elem_type = dtype
+        if bench.passes(trial._replace(feed={"v0": trial.feed["v0"].astype(dtype.numpy)})):
+            taken.append(str(dtype))
+    return None if len(taken) == len(native) else taken
 
 
 def _convolution() -> Trial:

@@ -136,6 +136,7 @@ form("computed(ends)", ends=Fed([4]))
 plain("Pad", IMAGE, pads=[0, 0, 1, 2, 0, 0, 2, 1])
 for mode in ("reflect", "edge", "wrap"):
     form(f"mode = {mode}", mode=mode)
+    form(f"mode = {mode} and rank() != 4", CUBE, pads=[0, 0, 1, 0, 0, 2], mode=mode)
 form("pads < 0", pads=[0, 0, -1, 2, 0, 0, 2, 1])
 form("given(axes)", pads=[1, 2], axes=[2])
 form("constant_value != 0", constant_value=Same(2))
@@ -330,3 +331,18 @@ plain("DequantizeLinear", CUBE, 0.125, Same(2), dtype=DType.UINT8)
 form("size(x_scale) > 1", CUBE, [0.125, 0.25, 0.5], Same([0, 0, 0]))
 plain("DynamicQuantizeLinear", CUBE, outputs=3)
 plain("MatMulInteger", CUBE, np.arange(20, dtype=I8).reshape(4, 5), dtype=DType.UINT8)
+
+# Limits that hold for every operator, and for the model as a whole
+
+EVERYWHERE = {
+    "stored(inputs) = bool": Probe("Where", (MASK, CUBE, CUBE)),
+    "size(outputs) = 0": Probe("Slice", (CUBE,), {"starts": [1], "ends": [1], "axes": [1]}),
+    "size(inputs) = 0 and count(inputs) = 1": Probe("Relu", (x(2, 0, 4),)),
+}
+INTERFACES = {
+    "unused input": Snippet("(float[2,3] x, float[2,3] u) => (float[2,3] y) { y = Neg(x) }"),
+    "constant output": Snippet(
+        "(float[2,3] x) => (float[2,3] y, float[2] c) "
+        "{ y = Neg(x)  c = Constant<value=float[2] {1, 2}>() }"
+    ),
+}

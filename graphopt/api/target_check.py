@@ -14,6 +14,7 @@ from graphopt.ir import Model, Node
 from graphopt.report.model import Report
 from graphopt.report.wording import counted, listed
 from graphopt.runtimes import Target
+from graphopt.runtimes.interfaces import flaws_of
 
 if TYPE_CHECKING:
     from graphopt.runtimes.process import Feed
@@ -64,6 +65,7 @@ def _objections(inference: Inference, target: Target) -> Iterator[Finding]:
             yield _error(f"the model has {name} {own}, but {target.name} takes at most {newest}")
     if storage_of(model).external.files and not target.external_data:
         yield _error(f"the model has external data, which {target.name} doesn't read")
+    yield from flaws_of(model.graph, target, inference.fact)
     groups: dict[str, list[Node]] = {}
     for node in inference.nodes():
         if (reason := target.objection(node, inference.fact)) is not None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from graphopt.findings import UsageError
+from graphopt.ir import DType
 from graphopt.runtimes.forms import Form
 from graphopt.runtimes.target import DTYPES, Limits, Target
 
@@ -74,6 +75,8 @@ def _target(name: str, table: dict[str, Any], operators: Mapping[str, Sequence[L
         allowed=frozenset(table["allow-op"]) if "allow-op" in table else None,
         functions=table.get("functions", True),
         external_data=table.get("external-data", True),
+        input_types=_types(table, "input-types"),
+        interfaces=table.get("forbid-interface", ()),
         domains=table.get("domains", {}),
         limits=_limits(table),
         operators=operators,
@@ -89,8 +92,12 @@ def _limits(table: dict[str, Any]) -> Limits:
     return Limits(
         since=table.get("since", 1),
         missing=table.get("missing", False),
-        expanded=[DTYPES[name] for name in table.get("expanded", ())],
-        types=frozenset(DTYPES[name] for name in table["types"]) if "types" in table else None,
+        expanded=_types(table, "expanded") or (),
+        types=_types(table, "types"),
         ranks=table.get("ranks"),
         forms=[Form.parse(text) for text in table.get("forbid-form", ())],
     )
+
+
+def _types(table: dict[str, Any], key: str) -> frozenset[DType] | None:
+    return frozenset(DTYPES[name] for name in table[key]) if key in table else None

@@ -51,6 +51,8 @@ class Target:
     allowed: Collection[str] | None = None  # All its operators; 'domain::*' stands for a domain.
     functions: bool = True  # Whether it can call a model's own functions.
     external_data: bool = True  # Whether it reads weights from a file beside the model.
+    input_types: Collection[DType] | None = None
+    interfaces: Sequence[str] = ()  # What it refuses there, of `interfaces.FLAWS`.
     limits: Limits = _NO_LIMITS
     operators: Mapping[str, Sequence[Limits]] = field(default_factory=dict)
     runtime: str | None = None  # The backend that runs models for it.

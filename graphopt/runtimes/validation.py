@@ -14,6 +14,7 @@ from graphopt.findings import UsageError
 from graphopt.ops import OPERATORS
 from graphopt.options.text_files import read_text, read_toml
 from graphopt.runtimes.forms import Form
+from graphopt.runtimes.interfaces import FLAWS
 from graphopt.runtimes.target import DTYPES, Target
 from graphopt.runtimes.worker import BACKENDS
 
@@ -177,6 +178,8 @@ _TOP: dict[str, _Check] = {
     "forbid-op": _each(_pattern),
     "allow-op": _each(_operator, least=1),
     "functions": _flag,
+    "input-types": _types,
+    "forbid-interface": _each(_choice("interface", FLAWS)),
     "external-data": _flag,
     **_limits(None),
     "domains": _domains,

@@ -35,7 +35,14 @@ def random_cases(seeds):
         case = generate(seed, may_mutate=False)
         feed = max(case.feeds.values(), key=lambda f: sum(map(np.size, f.values())), default=None)
         if feed and all(np.size(a) and np.isfinite(np.float64(a)).all() for a in feed.values()):
-            yield f"seed {seed}", case.model, feed
+            yield f"seed {seed}", with_sizes_of(feed, case.model), feed
+
+
+def with_sizes_of(feed, model):
+    for info in model.graph.input:
+        for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(feed.get(info.name)), strict=False):
+            dim.dim_value = size
+    return model
 
 
 def differs(expected, actual):
@@ -57,8 +64,7 @@ def verdict(model, feed, target, judge, runtime, path):
     arrays = (*feed.values(), *expected.values())
     if not all(isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "fiub" for a in arrays):
         return "void", ""
-    shapes = {name: array.shape for name, array in feed.items() if array.ndim}
-    result = graphopt.optimize(model, target=target, shapes=shapes)
+    result = graphopt.optimize(model, target=target)
     if result.report.exit_code:
         return "refused", result.report.findings[-1].message
     result.save(path)

@@ -1,0 +1,52 @@
+"""What a runtime may refuse in a model's inputs and outputs, whatever its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from graphopt.findings import Code, Finding
+from graphopt.ir import Graph, Value
+from graphopt.runtimes.forms import FactOf
+from graphopt.runtimes.target import Target
+
+
+def _fed(graph: Graph) -> list[Value]:
+    return [value for value in graph.inputs if value.initializer is None]
+
+
+def _unused_inputs(graph: Graph) -> Iterator[tuple[str, str]]:
+    for value in _fed(graph):
+        if not value.uses:
+            yield value.name, "pin it with --value, which takes it out"
+
+
+def _constant_outputs(graph: Graph) -> Iterator[tuple[str, str]]:
+    varying = set(_fed(graph))
+    for node in graph:
+        if node.key not in ("Shape", "Size") and (
+            node.op_type.startswith("Random") or not varying.isdisjoint(node.inputs + node.captures())
+        ):
+            varying.update(node.outputs)
+    for port, value in zip(graph.ports, graph.outputs, strict=True):
+        if value not in varying:
+            yield port.name, "leave it out with --outputs"
+
+
+FLAWS: dict[str, Callable[[Graph], Iterator[tuple[str, str]]]] = {
+    "unused input": _unused_inputs,
+    "constant output": _constant_outputs,
+}
+
+
+def flaws_of(graph: Graph, target: Target, fact: FactOf) -> Iterator[Finding]:
+    for value in _fed(graph) if target.input_types else ():
+        if (dtype := fact(value).dtype) and dtype not in (target.input_types or ()):
+            reason = f"{target.name} takes no input of type {dtype}, such as '{value.name}'"
+            yield _error(value.name, reason, "give it another type with --dtype")
+    for kind in target.interfaces:
+        for name, cure in FLAWS[kind](graph):
+            yield _error(name, f"{target.name} takes no {kind}, such as '{name}'", cure)
+
+
+def _error(name: str, message: str, cure: str) -> Finding:
+    return Finding(Code.UNFIT_FOR_TARGET, "error", message, variable=name, hint=cure)
