@@ -104,7 +104,7 @@ class Code(enum.StrEnum):
     TOO_MANY_NODES = "too-many-nodes", "With --max-nodes: the model is over that budget."
     FILE_TOO_LARGE = "file-too-large", "With --max-size: the model is over that budget."
     FORBIDDEN_OPERATOR = "forbidden-operator", "With --forbid-op: the model uses that operator."
-    UNFIT_FOR_TARGET = "unfit-for-target", "With infer --target: the runtime won't take this."
+    UNFIT_FOR_TARGET = "unfit-for-target", "With --target: the runtime won't take this."
     REGRESSION = "regression", "With --baseline: something is new or worse."
     INTERFACE_CHANGED = "interface-changed", "With --baseline: an input or output differs."
 

@@ -24,7 +24,8 @@ def _constant_outputs(graph: Graph) -> Iterator[tuple[str, str]]:
     varying = set(_fed(graph))
     for node in graph:
         if node.key not in ("Shape", "Size") and (
-            node.op_type.startswith("Random") or not varying.isdisjoint(node.inputs + node.captures())
+            node.op_type.startswith("Random")
+            or not varying.isdisjoint(node.inputs + node.captures())
         ):
             varying.update(node.outputs)
     for port, value in zip(graph.ports, graph.outputs, strict=True):

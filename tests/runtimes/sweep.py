@@ -40,7 +40,9 @@ def random_cases(seeds):
 
 def with_sizes_of(feed, model):
     for info in model.graph.input:
-        for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(feed.get(info.name)), strict=False):
+        for dim, size in zip(
+            info.type.tensor_type.shape.dim, np.shape(feed.get(info.name)), strict=False
+        ):
             dim.dim_value = size
     return model
 

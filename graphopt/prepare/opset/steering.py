@@ -15,6 +15,7 @@ from graphopt.prepare.opset.refusals import findings_of, ir_version_needed
 from graphopt.prepare.opset.upgrading import scratch_unit, upgrade_opset
 from graphopt.prepare.opset.versions import Versions, ir_version_for
 from graphopt.rewrite.journal import LimitReached
+from graphopt.runtimes.interfaces import flaws_of
 
 MAX_ROUNDS = 4
 
@@ -40,8 +41,10 @@ def run_fitted(
             for unit, opset in zip(units, opsets, strict=True):
                 lower_opset(unit, min(opset, unit.model.opset))
         misfits = _run_until_fit(units, steps, instruments)
-        if misfits and target.name is not None:
-            raise UnfitError(findings_of(misfits))
+        if target.name is not None:
+            fact = units[0].analysis(Inference).fact
+            if left := [*findings_of(misfits), *flaws_of(units[0].model.graph, target, fact)]:
+                raise UnfitError(left)
     for unit, is_lowered in zip(units, lowered, strict=True):
         _set_ir_version(unit, versions.ir_version, is_lowered)
 
