@@ -38,26 +38,22 @@ def declare_dim(holder: Value | Port, axis: int, size: int | str | None) -> None
 
 
 def forget_sizes(model: Model) -> None:
-    """Drop the sizes that the file claims for inner tensors, and those of outputs that changed."""
-    graph = model.graph
-    for holder in _inner_holders(model):
-        if holder.info is not None:
+    """Drop each declared size that is no longer known to hold, and the names of inner dims."""
+    with closing(Inference(model)) as inference:
+        for holder, value in _claims(model):
+            shape = inference.fact(value).shape or ()
+            is_output = holder in model.graph.ports
             type_ = own_info(holder).type
             while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
                 type_ = getattr(type_, kind).elem_type
-            for dim in type_.tensor_type.shape.dim:
-                dim.ClearField("value")
-    with closing(Inference(model)) as inference:
-        for port, value in zip(graph.ports, graph.outputs, strict=True):
-            shape = inference.fact(value).shape or ()
-            for axis, dim in enumerate(declared_dims(port)):
-                size = shape[axis] if axis < len(shape) else None
-                if dim.HasField("dim_value") and size != dim.dim_value:
-                    declare_dim(port, axis, size if isinstance(size, int) else None)
+            for axis, dim in enumerate(type_.tensor_type.shape.dim):
+                holds = shape[axis : axis + 1] == (fixed_size(dim),)
+                if not (holds or (is_output and dim.dim_param)):
+                    dim.ClearField("value")
 
 
-def _inner_holders(model: Model) -> Iterator[Value | Port]:
+def _claims(model: Model) -> Iterator[tuple[Value | Port, Value]]:
     for graph in model.graph.graphs():
-        is_inner = graph is not model.graph
-        yield from graph.ports if is_inner else ()
-        yield from (v for v in graph.values() if v.producer or (is_inner and v.is_input))
+        inner = (v for v in graph.values() if v.producer or (v.is_input and graph.owner))
+        pairs = (*zip(graph.ports, graph.outputs, strict=True), *((v, v) for v in inner))
+        yield from (pair for pair in pairs if pair[0].info is not None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphopt.inference.explain.fixed_sizes import shape_option
@@ -54,7 +54,7 @@ class Resized(NamedTuple):
 
 def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
     """Free or overwrite fixed dims. Raises PinConflictError, with the node, if that can't be."""
-    _unwrap(model)
+    _run(model, _UNWRAPPING)
     failures = []
     for batch in _readings(model, requests):
         trial = copy_model(model)
@@ -74,7 +74,7 @@ def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
 def match_lengths(original: Model, done: Resized) -> None:
     """Overwrite the same lengths, since at the old ones nothing could be compared."""
     if numbers := {axis: new for axis, new in done.lengths.items() if isinstance(new, int)}:
-        _unwrap(original)
+        _run(original, _UNWRAPPING)
         set_lengths(original, numbers)
 
 
@@ -135,9 +135,12 @@ def _resized(
 
 
 def _set_batch(model: Model, inputs: Mapping[str, int], request: Request) -> Batch:
-    graph, (old, new, _) = model.graph, request
+    graph, (old, new, name) = model.graph, request
+    if old > 1:  # Whether a constant is the same for each row shows in its data.
+        _run(model, ["fold-constants"])
     axes = {value: inputs[value.name] for value in graph.inputs if value.name in inputs}
-    places = rebatch(model, axes, old, new if isinstance(new, int) else None)
+    is_stated = len(axes) > 1 or bool(_BATCH_NAME.fullmatch(name))
+    places = rebatch(model, axes, old, new if isinstance(new, int) else None, is_stated)
     for value, axis in axes.items():
         declare_dim(value, axis, new)
     outputs = {}
@@ -150,8 +153,8 @@ def _set_batch(model: Model, inputs: Mapping[str, int], request: Request) -> Bat
     return Batch(old, new, inputs, outputs)
 
 
-def _unwrap(model: Model) -> None:
-    run_pipeline([Unit(model)], schedule(_UNWRAPPING))
+def _run(model: Model, passes: Sequence[str]) -> None:
+    run_pipeline([Unit(model)], schedule(passes))
     model.graph.listeners.clear()
 
 
@@ -182,7 +185,8 @@ def _no_such_length(model: Model, requests: Mapping[Axis, Request], error: Stuck
 
 def _no_such_batch(model: Model, axis: Axis, request: Request, error: StuckError) -> str:
     message = f"the batch can't change from {request.old} to {request.new}: {error}"
-    if request.old == 1:
+    value = next(value for value in model.graph.inputs if value.name == axis[0])
+    if request.old == 1 or not (axis[1] or 1 in map(fixed_size, declared_dims(value)[1:2])):
         return message
     number = f" --dim length={request.new}" if isinstance(request.new, int) else ""
     return f"{message}. If that dim is no batch, say {_option(model, {axis: 'length'})}{number}"

@@ -134,7 +134,7 @@ def test_a_value_pin_makes_a_constant():
         (["--report", "r.pdf"], ".html"),
         (["--verfy"], "--verify"),
         (["--dim", "rows=1"], "choose from batch, sequence"),
-        (["--shape", "input_ids:batch,8"], "? leaves a dim alone"),
+        (["--shape", "input_ids:1.5,8"], "? leaves a dim alone"),
         (["--rtol", "0.1"], "--rtol does nothing without --verify"),
     ],
 )

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.inference import Reach
-from graphopt.ir import ABSENT, DType, Model, Node, Shape, Value
-from graphopt.ops import Elementwise, Trait, has_trait, is_a
+from graphopt.ir import ABSENT, DType, Model, Node, Shape, TensorType, Value
+from graphopt.ops import Elementwise, Fact, Trait, has_trait, is_a
 from graphopt.prepare.declarations import declare_dim, forget_sizes
 from graphopt.prepare.editor import Editor, frozen_queries
 from graphopt.prepare.requests import Axis
 from graphopt.prepare.rows.places import places_at
-from graphopt.symbolic import INT64_MAX, Dim, Symbol, exact_div, product
+from graphopt.symbolic import INT64_MAX, Dim, Symbol, exact_div, product, symbol
 
 _TRIAL_FACTORS = (2, 0.5, 4, 3)  # A named dim is free if the model runs at one of these multiples.
 
@@ -43,13 +43,27 @@ class _Follower:
         for (name, axis), size in sizes.items():
             declare_dim(inputs[name], axis, size)
         self.edit = Editor(model)
-        changes = [self.changes(inputs[name]).get(axis) for name, axis in sizes]
-        # Each named dim, with its old size.
-        self.freed = {c.new.name: c.old for c in changes if c and isinstance(c.new, Symbol)}
+        self.freed: dict[str, int] = {}  # Each named dim, with its old size.
+        for (name, axis), size in sizes.items():
+            if isinstance(size, str):
+                self._free(inputs[name], axis)
         # What a Reshape merged into an axis, by what became of that axis: None if that varies.
         self.parts: dict[Change, tuple[Change, ...] | None] = {}
         self.seen: dict[tuple[int, Dim], set[Dim]] = {}  # New sizes, by axis from the end and old.
         self.has_features = False
+
+    def _free(self, value: Value, axis: int) -> None:
+        """Dims that were one number and now have one name are still one size, and not 0."""
+        old, new = (shape[axis] for shape in self._shapes(value))
+        assert isinstance(old, int) and isinstance(new, Symbol)
+        self.freed[new.name] = old
+
+        def amended(fact: Fact) -> Fact:
+            shape = list(fact.shape or ())
+            shape[axis] = symbol(new.name, 1)
+            return Fact(TensorType(fact.dtype, tuple(shape)))
+
+        self.edit.inference.assume_also(value, amended)
 
     def follow(self) -> None:
         edit, graph = self.edit, self.edit.model.graph
@@ -107,12 +121,7 @@ class _Follower:
         for condition in inference.conditions.get(node, ()):
             if all(symbol.name in self.freed for symbol in condition.symbols):
                 trials = (
-                    {
-                        name: int(old * factor)
-                        for name, old in self.freed.items()
-                        if isinstance(old, int)
-                    }
-                    for factor in _TRIAL_FACTORS
+                    {n: int(old * f) for n, old in self.freed.items()} for f in _TRIAL_FACTORS
                 )
                 problem = problem if any(map(condition.holds, trials)) else f"needs {condition}"
         if problem is not None:
@@ -155,8 +164,7 @@ class _Follower:
                         return None
                     else:
                         axis = target.index(-1)
-                    grown = result[axis] * part.new
-                    result[axis] = exact_div(grown, part.old) or grown // part.old
+                    result[axis] = result[axis] * part.new // part.old
                 offset *= part.old
         for axis, found in merged.items():
             self._remember(Change(before[axis], result[axis]), found)
@@ -214,7 +222,7 @@ class _Follower:
                 continue
             elif factor is not None and self.has_features and old[axis] != new[axis]:
                 wanted = new[axis] * factor
-            elif self.has_features or factor or exact_div(old[axis], size):
+            elif self.has_features or factor is not None or exact_div(old[axis], size) is not None:
                 raise edit.stuck(f"has the size {size}, which may or may not be meant to change")
             else:
                 continue  # The model brings any image to a size of its own.

@@ -26,12 +26,13 @@ _REASONS = {
 
 
 def rebatch(
-    model: Model, axes: Mapping[Value, int], batch: int, count: int | None
+    model: Model, axes: Mapping[Value, int], batch: int, count: int | None, is_stated: bool
 ) -> list[Place | None]:
     """Have the model take `count` rows, or with None any number, where it took `batch`.
 
-    `axes` has the inputs that hold rows. Returns where each output does. Declarations are left
-    to the caller. After a StuckError the model is of no more use.
+    `axes` has the inputs that hold rows. `is_stated` says that they are a batch for certain.
+    Returns where each output has rows. Declarations are left to the caller.
+    After a StuckError the model is of no more use.
     """
     ask = frozen_queries(model)
     with Editor(model) as edit:
@@ -39,15 +40,18 @@ def rebatch(
         rows = Rows(ask, edit, batch, number)
         for value, axis in axes.items():
             rows.settle(value, Place(axis))
-        _Follower(rows).follow(model.graph)
+        _Follower(rows, is_stated).follow(model.graph)
         edit.before(model.graph.sink)
         leads = 0 in axes.values()
         return [_deliver(rows, index, leads) for index in range(len(model.graph.outputs))]
 
 
 class _Follower:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, is_stated: bool) -> None:
         self.rows = rows
+        self.is_stated = is_stated
+        # The results of recurrent nodes that got their single step with the batch first.
+        self.batch_first: set[Value] = set()
         self.edit = rows.edit
 
     def follow(self, graph: Graph) -> None:
@@ -112,7 +116,7 @@ class _Follower:
             places = [Place(0)]
         if not places:
             raise self.edit.stuck("would split the rows" if shape else "leaves the rows no axis")
-        expected = _axis_after(rows, node, start.axis)
+        expected = 0 if x in self.batch_first else _axis_after(rows, node, start.axis)
         if expected is None and len(places) > 1:
             rows.guessed.add(node.output)
         place = min(places, key=lambda p: (p.axis != expected, shape[p.axis] != 1, p.outer != 1))
@@ -129,9 +133,12 @@ class _Follower:
             # One row at a time could be done, but that isn't what the author wrote for a batch.
             x = node.inputs[0]
             shape, axis = rows.shape(x), rows.places[x].axis
-            is_meant = shape[axis] == 1 and (x not in rows.guessed or shape.count(1) == 1)
-            if is_meant and all(lane.inputs.get(0) != axis for lane in lanes):
-                lanes = []
+            # For a single step, an optimizer drops the Transpose between batch and time.
+            is_open = x in rows.guessed or (self.is_stated and node.key in RECURRENT)
+            is_meant = shape[axis] == 1 and (not is_open or shape.count(1) == 1)
+            if all(lane.inputs.get(0) != axis for lane in lanes):
+                lanes = [] if is_meant else lanes
+                self.batch_first.update(node.outputs[:1] if node.key in RECURRENT else ())
         if enter_lane(rows, node, lanes) or (node.key in LOOKUPS and look_up_by_row(rows, node)):
             return
         if (cure := cut_before(node)) is not None:
