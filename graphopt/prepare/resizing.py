@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphopt.inference.explain.fixed_sizes import shape_option
 from graphopt.inference.pins.applying import PinConflictError
-from graphopt.ir import Model
+from graphopt.ir import Model, Value
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from graphopt.prepare.declarations import (
     declare_dim,
@@ -28,13 +29,20 @@ _BATCH_NAME = re.compile(r"[nb]|bs|rows|.*batch.*", re.IGNORECASE)
 _LENGTH_NAME = re.compile(
     r"[hwstl]|.*(seq|len|time|step|frame|token|height|width).*", re.IGNORECASE
 )
-# What these leave of functions, branches and sequences is easier to follow.
-_UNWRAPPING = (
-    "inline-functions",
-    "remove-dead-code",
-    "simplify-control-flow",
-    "resolve-containers",
-)
+_INLINING = ("inline-functions", "remove-dead-code")
+# These build on the present sizes, so they must wait until the lengths are set.
+_UNWRAPPING = ("simplify-control-flow", "resolve-containers", "remove-dead-code")
+
+
+class _Sign(enum.IntEnum):
+    """That a dim is the batch, the strongest first."""
+
+    CALLED_BATCH = enum.auto()
+    CALLED_N = enum.auto()
+    AFTER_TIME = enum.auto()  # As in [time, 1, features].
+    FIRST = enum.auto()
+    NONE = enum.auto()
+    CALLED_LENGTH = enum.auto()
 
 
 class Batch(NamedTuple):
@@ -54,7 +62,7 @@ class Resized(NamedTuple):
 
 def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
     """Free or overwrite fixed dims. Raises PinConflictError, with the node, if that can't be."""
-    _run(model, _UNWRAPPING)
+    _run(model, _INLINING)
     failures = []
     for batch in _readings(model, requests):
         trial = copy_model(model)
@@ -74,40 +82,40 @@ def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
 def match_lengths(original: Model, done: Resized) -> None:
     """Overwrite the same lengths, since at the old ones nothing could be compared."""
     if numbers := {axis: new for axis, new in done.lengths.items() if isinstance(new, int)}:
-        _run(original, _UNWRAPPING)
+        _run(original, _INLINING)
         set_lengths(original, numbers)
 
 
 def _readings(model: Model, requests: Mapping[Axis, Request]) -> list[list[Axis]]:
     """The dims that may be the batch, likeliest first. An empty list means that none is."""
     inputs = {value.name: value for value in model.graph.inputs}
-
-    def doubt(axis: Axis) -> float:
-        request, dims = requests[axis], declared_dims(inputs[axis[0]])
-        if _BATCH_NAME.fullmatch(request.name):
-            return 0 if request.name.lower() != "n" else 1
-        if _LENGTH_NAME.fullmatch(request.name):
-            return 5
-        # As in [time, 1, features].
-        follows_time = fixed_size(dims[0]) != 1 and not _BATCH_NAME.fullmatch(dims[0].dim_param)
-        if request.old == 1 and axis[1] == 1 and len(dims) == 3 and follows_time:
-            return 2
-        return 3 if axis[1] == 0 else 4
-
-    best = min(requests, key=lambda axis: (doubt(axis), axis[1]))
-    chosen = requests[best]
-    group = {best[0]: best[1]}
+    signs = {axis: _sign(inputs[axis[0]], axis[1], request) for axis, request in requests.items()}
+    best = min(requests, key=lambda axis: (signs[axis], axis[1]))
+    chosen, sign, group = requests[best], signs[best], {best[0]: best[1]}
     for (name, axis), request in sorted(requests.items(), key=lambda item: item[0][1]):
         if request == chosen:
             group.setdefault(name, axis)
-        elif chosen.name and request.name == chosen.name and doubt(best) < 4:
+        elif chosen.name and request.name == chosen.name and sign < _Sign.NONE:
             sizes = f"{chosen.old} in '{best[0]}', but {request.old} in '{name}'"
             raise PinConflictError(f"'{chosen.name}' can't be one batch: it is fixed at {sizes}")
     batch = list(group.items())
-    if doubt(best) < 4:
-        return [batch] if doubt(best) < 2 else [batch, []]
-    # Rows above 1 are followed only where the original shows them to be apart, so that is safe.
-    return [[], batch] if chosen.old > 1 and len(batch) == len(requests) else [[]]
+    if sign < _Sign.NONE:
+        return [batch] if sign <= _Sign.CALLED_N else [batch, []]
+    # Several rows are followed only where the original shows them to be apart, so that is safe.
+    is_worth_trying = sign is _Sign.NONE and chosen.old > 1 and len(batch) == len(requests)
+    return [[], batch] if is_worth_trying else [[]]
+
+
+def _sign(value: Value, axis: int, request: Request) -> _Sign:
+    if _BATCH_NAME.fullmatch(request.name):
+        return _Sign.CALLED_N if request.name.lower() == "n" else _Sign.CALLED_BATCH
+    if _LENGTH_NAME.fullmatch(request.name):
+        return _Sign.CALLED_LENGTH
+    first, *others = declared_dims(value)
+    is_time = fixed_size(first) != 1 and not _BATCH_NAME.fullmatch(first.dim_param)
+    if request.old == axis == 1 and len(others) == 2 and is_time:
+        return _Sign.AFTER_TIME
+    return _Sign.FIRST if axis == 0 else _Sign.NONE
 
 
 def _resized(
@@ -136,8 +144,8 @@ def _resized(
 
 def _set_batch(model: Model, inputs: Mapping[str, int], request: Request) -> Batch:
     graph, (old, new, name) = model.graph, request
-    if old > 1:  # Whether a constant is the same for each row shows in its data.
-        _run(model, ["fold-constants"])
+    # Whether a constant is the same for each of several rows shows only in its data.
+    _run(model, ("fold-constants",) * (old > 1) + _UNWRAPPING)
     axes = {value: inputs[value.name] for value in graph.inputs if value.name in inputs}
     is_stated = len(axes) > 1 or bool(_BATCH_NAME.fullmatch(name))
     places = rebatch(model, axes, old, new if isinstance(new, int) else None, is_stated)

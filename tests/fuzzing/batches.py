@@ -46,6 +46,12 @@ def outcome_of(seed):
         runs = [session.run(None, each) for each in feeds]
     except Exception:  # ONNX Runtime's errors have no common base class.
         return "void"
+    # After no trips, ONNX Runtime gives a Loop's stack a size of 0 for each dynamic dim.
+    stacks = {name for node in model.graph.node if node.op_type == "Loop" for name in node.output}
+    if any(
+        x.size == 0 for o, x in zip(model.graph.output, runs[0], strict=True) if o.name in stacks
+    ):
+        return "void"
     picked = numbers.permutation(_RUNS * old)[: choose.choice([1, 2, 3, 3, 5])]
     size = choose.choice(["batch", "batch", len(picked)])
     shapes = {
@@ -126,8 +132,6 @@ def _arrangements(arrays, old, picked):
 
 
 def _agree(a, b):
-    if a.ndim == b.ndim and a.size == b.size == 0 and a.shape[0] == 0:
-        return True  # After no trips, ONNX Runtime gives a Loop's stack 0 for each dynamic dim.
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     if a.dtype.kind != "f":
