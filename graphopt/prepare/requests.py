@@ -11,7 +11,7 @@ from onnx import TensorShapeProto
 
 from graphopt.findings import Code, Finding
 from graphopt.inference import Inference, Pins
-from graphopt.inference.explain.fixed_sizes import reshape_fixes, shape_option
+from graphopt.inference.explain.fixed_sizes import reshape_fixes, resize_option
 from graphopt.inference.pins.applying import PinConflictError
 from graphopt.ir import Model, Value
 from graphopt.prepare.declarations import (
@@ -138,5 +138,5 @@ def _still_fixed(value: Value, axis: int, size: int) -> Finding:
         "warning",
         f"-1 leaves axis {axis} of '{value.name}' alone, so it is still fixed at {size}",
         variable=value.name,
-        hint=f"a name frees it: {shape_option(value, {axis: 'length' if axis else 'N'})}",
+        hint=f"a name frees it: {resize_option(value, {axis: 'length' if axis else 'N'})}",
     )

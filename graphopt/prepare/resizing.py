@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphopt.inference.explain.fixed_sizes import shape_option
+from graphopt.inference.explain.fixed_sizes import resize_option
 from graphopt.inference.pins.applying import PinConflictError
 from graphopt.ir import Model, Value
 from graphopt.pipeline import Unit, run_pipeline, schedule
@@ -138,7 +138,11 @@ def _resized(
     except StuckError as error:
         raise PinConflictError(_no_such_batch(model, axes[0], request, error)) from error
     effect = _described(dict.fromkeys(axes, request))
-    done.edits.append(Edit("--shape", f"{effect}, as a batch whose rows are computed apart"))
+    effect += ", as a batch whose rows are computed apart"
+    fed = (value.name for value in model.graph.inputs if value.initializer is None)
+    if shared := [f"'{name}'" for name in fed if name not in batch.inputs]:
+        effect += f"; all rows share {', '.join(shared)}"
+    done.edits.append(Edit("--shape", effect))
     return done._replace(batch=batch)
 
 
@@ -178,7 +182,7 @@ def _option(model: Model, sizes: Mapping[Axis, int | str]) -> str:
     inputs = {value.name: value for value in model.graph.inputs}
     names = dict.fromkeys(name for name, _ in sizes)
     return " ".join(
-        shape_option(inputs[name], {a: s for (n, a), s in sizes.items() if n == name})
+        resize_option(inputs[name], {a: s for (n, a), s in sizes.items() if n == name})
         for name in names
     )
 

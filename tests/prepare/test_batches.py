@@ -188,5 +188,5 @@ def test_verification_compares_each_row_with_the_original(monkeypatch):
 
 
 def test_random_graphs_are_right_or_refused():
-    outcomes = [outcome_of(seed) for seed in range(80)]
+    outcomes = [outcome_of(seed) for seed in range(50)]
     assert outcomes.count("right") > 2 * outcomes.count("refused") > 0

@@ -5,7 +5,10 @@ import onnx
 import pytest
 
 import graphopt
+from cli import parsing
 from graphopt.findings import UsageError
+from tests.commands import ROOT, as_json, saved
+from tests.commands import graphopt as graphopt_command
 from tests.prepare.test_batches import weight
 from tests.rewriting import operators
 from tests.support import open_session, parse
@@ -74,13 +77,15 @@ def test_int32_is_carried_through_lookups_and_masks():
     [
         ("s = Mul(ids, ids)  y = Cast<to=11>(s)", 2),
         ("s = Add(ids, big)  y = Cast<to=11>(s)", 2),
+        ("s = Abs(ids)  y = Cast<to=11>(s)", 2),
+        ("m = Mod(ids, high)  s = Mul(m, m)  y = Cast<to=11>(s)", 1),
         ("c = Clip(ids, low, high)  s = Mul(c, high)  y = Cast<to=11>(s)", 1),
     ],
 )
 def test_arithmetic_is_narrowed_only_where_it_cannot_overflow(body, casts):
     text = f"""(int64[2] ids) => (double[2] y)
         <int64 big = {{3000000000}}, int64 low = {{0}}, int64 high = {{100}}> {{ {body} }}"""
-    model, ids = written(text, dtype={"ids": "int32"}), np.array([2**31 - 1, -5])
+    model, ids = written(text, dtype={"ids": "int32"}), np.array([2**31 - 1, -(2**31)])
     assert operators(model.graph).count("Cast") == casts
     actual = open_session(model).run(None, {"ids": ids.astype(np.int32)})
     np.testing.assert_array_equal(actual, open_session(parse(text)).run(None, {"ids": ids}))
@@ -117,3 +122,26 @@ def test_outputs_may_be_globs_or_nodes(outputs, expected):
         [first] outer = Relu(x)  ["/head/a"] out_a = Neg(outer)  ["/head/b"] out_b = Exp(outer)
         rest = Abs(x) }"""
     assert [output.name for output in written(text, outputs=outputs).graph.output] == expected
+
+
+def test_the_configuration_of_the_docs_does_what_the_flags_do(folder):
+    saved("in.onnx", IMAGE)
+    flags = "--shape x:Nx3x224x224 --dtype x=uint8 --nhwc x --scale x=1/255 --rename x=image"
+    assert graphopt_command("run-passes", "in.onnx", "-o", "flags.onnx", *flags.split()).code == 0
+    page = (ROOT / "docs" / "editing.md").read_text("utf-8")
+    (folder / "graphopt.toml").write_text(page.partition("```toml")[2].partition("```")[0])
+    report = as_json("run-passes", "in.onnx", "-o", "file.onnx").json
+    assert (report["inputs"][0]["name"], report["inputs"][0]["type"]) == ("image", "uint8[N, 224, 224, 3]")
+    assert onnx.load("file.onnx") == onnx.load("flags.onnx")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a:N,max_len b:N,?", {"a": ["N", "max_len"], "b": ["N", None]}),
+        ("in:0:batch,3,H,W,b[-1, 2]", {"in:0": ["batch", 3, "H", "W"], "b": [-1, 2]}),
+        ("a=1X3xHxW", {"a": [1, 3, "H", "W"]}),
+    ],
+)
+def test_shapes_with_names_are_read(text, expected):
+    assert dict(map(parsing.new_shape, parsing.separated([text]))) == expected

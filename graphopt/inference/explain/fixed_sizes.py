@@ -54,7 +54,7 @@ def fixed_size_findings(inference: Inference) -> Iterator[Finding]:
         if dim not in told:
             told.add(dim)
             name = inference.symbols.text(dim)
-            cure = shape_option(value, {axis: name if name.isidentifier() else "N"})
+            cure = resize_option(value, {axis: name if name.isidentifier() else "N"})
             yield Finding(
                 Code.FIXED_SIZE,
                 "warning",
@@ -66,7 +66,7 @@ def fixed_size_findings(inference: Inference) -> Iterator[Finding]:
             )
 
 
-def shape_option(value: Value, sizes: Mapping[int, int | str]) -> str:
+def resize_option(value: Value, sizes: Mapping[int, int | str]) -> str:
     """The option that gives these axes of a model input these sizes, ready to be pasted."""
     declared = value.info.type.tensor_type.shape.dim if value.info is not None else ()
     dims = (

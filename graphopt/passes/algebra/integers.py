@@ -24,13 +24,14 @@ rewrite = RulePass(
     "narrow-integers", "Compute in int32 wherever the values are sure to fit.", default=False
 )
 
-_SELECTING = ("Clip", "Concat", "Max", "Min", "ReduceMax", "ReduceMin", "Where")
+_SELECTING = ("Clip", "Concat", "Max", "Min", "Range", "ReduceMax", "ReduceMin", "Where")
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Neg": operator.neg,
 }
+_SHRINKING = ("Abs", "Div", "Mod", "Pad")  # No result is farther from 0 than some operand.
 _SUMS = ("CumSum", "ReduceSum")
 _COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMax", "ArgMin")
 _INDICES = "Tind"  # What the schemas call the type of indices that may have either width.
@@ -41,8 +42,9 @@ _LOOK_BACK = 8
 def narrow_indices(node: Node, edit: Rewriter) -> list[Value] | None:
     """Gather(x, Cast(i, to=int64)) -> Gather(x, i)"""
     group = _typed(node, _INDICES)
-    # Slice's bounds are constants for the most part, and runtimes read those when they load.
-    if node.key == "Slice" or not _all_fit(node, group, edit):
+    # Runtimes read constant bounds when they load a model, and some expect int64 there.
+    is_settled = node.key == "Slice" and all(edit.fact(node.inputs[i]).constant for i in group)
+    if is_settled or not _all_fit(node, group, edit):
         return None
     return edit.copy(node, _narrowed(node, group, edit)).outputs
 
@@ -75,7 +77,7 @@ def _typed(node: Node, variable: str) -> list[int]:
 
 def _operands(node: Node) -> list[int]:
     """The inputs that hold the data of an operator whose results can be bounded."""
-    known = node.key in (*_SELECTING, *_ARITHMETIC, *_SUMS, *_COMPARING)
+    known = node.key in (*_SELECTING, *_ARITHMETIC, *_SHRINKING, *_SUMS, *_COMPARING)
     schema = schema_of(node) if known or has_trait(node, Trait.MOVES) else None
     return [] if schema is None else _typed(node, schema.inputs[node.key == "Where"].type_str)
 
@@ -86,7 +88,8 @@ def _all_fit(node: Node, group: list[int], edit: Rewriter) -> bool:
             return False
         if (cast := value.produced_by("Cast")) is not None:
             return DType.INT32.holds_every(edit.dtype(cast.inputs[0]))
-        return edit.fact(value).constant is not None and _fits(_span(value, edit, 0))
+        is_bound = node.key == "Slice" and value is not node.inputs[0]  # Those are clamped anyway.
+        return edit.fact(value).constant is not None and (is_bound or _fits(_span(value, edit, 0)))
 
     return bool(group) and all(fits(node.inputs[index]) for index in group)
 
@@ -99,7 +102,7 @@ def _narrowed(node: Node, group: list[int], edit: Rewriter) -> list[Operand]:
         wide = edit.fact(value).constant
         assert wide is not None
         if (small := edit.array(value)) is not None:
-            return small.astype(np.int32)
+            return np.array(small.clip(*DType.INT32.limits), np.int32)
         return RecipeTensor(DType.INT32, wide.shape, lambda: wide.numpy().astype(np.int32))
 
     return [narrow(value) if i in group else value for i, value in enumerate(node.inputs)]
@@ -125,9 +128,7 @@ def _span(value: Value, edit: Rewriter, depth: int) -> Span:
 
 def _result_span(node: Node, edit: Rewriter, depth: int) -> Span:
     if node.key == "Cast":
-        return _span(
-            node.inputs[0], edit, depth + 1 if edit.dtype(node.output) is DType.INT64 else depth
-        )
+        return _span(node.inputs[0], edit, depth)
     spans = [_span(node.inputs[index], edit, depth) for index in _operands(node)]
     if not spans or node.key in _COMPARING:
         return DType.INT64.limits
@@ -137,6 +138,12 @@ def _result_span(node: Node, edit: Rewriter, depth: int) -> Span:
     low, high = min(span[0] for span in spans), max(span[1] for span in spans)
     if node.key == "Clip" and len(spans) == 3:
         return min(spans[1][0], spans[2][0]), spans[2][1]
+    if node.key == "Abs" or (node.key in ("Div", "Mod") and spans[1][0] <= 0):
+        return min(low, -high), max(high, -low)
+    if node.key == "Mod":
+        return -spans[1][1], spans[1][1]
+    if node.key in _SHRINKING:
+        return min(low, 0), max(high, 0)
     if node.key in _SUMS:
         count = _terms(node, edit)
         return min(low * count, 0), max(high * count, 0)

@@ -8,7 +8,9 @@ from graphopt.analyses import Queries
 from graphopt.ir import Node
 from graphopt.ops import Trait
 from graphopt.prepare.rows.lanes import (
+    Entry,
     Lane,
+    rank_of,
     aligned,
     everywhere,
     lane_rule,
@@ -62,6 +64,19 @@ def without_extras(node: Node, ask: Queries) -> Iterator[Lane]:
     )
     if not trains:
         yield Lane({0: 0}, {0: 0})
+
+
+@lane_rule("AffineGrid")
+def affine_grid(node: Node, ask: Queries) -> Iterator[Lane]:
+    yield Lane({0: 0}, {0: 0}, entries=(Entry("size", 0, None),))
+
+
+@lane_rule("com.microsoft::QLinearConcat", "com.microsoft::QLinearSoftmax")
+def quantized_along_axis(node: Node, ask: Queries) -> Iterable[Lane]:
+    """Each tensor is followed by its scale and its zero point."""
+    tensors = range(2, len(node.inputs), 3) if node.op_type == "QLinearConcat" else (0,)
+    before = range(node.attributes.get("axis", -1) % rank_of(node, ask))
+    return (Lane(dict.fromkeys(tensors, axis), {0: axis}) for axis in before)
 
 
 @lane_rule("DFT")

@@ -58,7 +58,7 @@ def _shifted(rows: Rows, indices: Value, extents: Shape) -> Value:
         local = rows.first_row(indices, picks, front)[0]
     if rows.ask.dtype(indices) is not DType.INT64:
         local = edit.add("Cast", local, to=DType.INT64)
-    if constant is None or (constant.numpy() < 0).any():
+    if 0 not in extents and (constant is None or (constant.numpy() < 0).any()):
         local = edit.add("Mod", local, edit.sizes(extents))  # These count from their row's end.
     count = edit.reshape(edit.sizes((rows.count,)), (1,), ())
     numbers = edit.add("Range", np.array(0, np.int64), count, np.array(1, np.int64))
