@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-browser lint bench bench-faults fuzz fuzz-files
+.PHONY: setup demo test test-browser lint bench bench-faults fuzz fuzz-batches fuzz-files
 
 setup: $(READY)
 
@@ -33,6 +33,9 @@ lint: $(READY)
 
 fuzz: $(READY)
 	$(BIN)/python -m tests.fuzzing 20000
+
+fuzz-batches: $(READY)
+	$(BIN)/python -m tests.fuzzing.batches 10000
 
 fuzz-files: $(READY)
 	$(BIN)/python -m tests.io.fuzzing 100000

@@ -92,7 +92,8 @@ def describe(report: Report, inference: Inference, replicas: Replicas | None = N
 
 def _hint_when_optimizing(group: Blocked, graph: Graph) -> str:
     """Pins of inner variables are what-ifs, which only `infer` and `explain` take."""
-    if "--ops" in group.hint or all(need.variable in graph.inputs for need in group.missing):
+    is_usable = "--ops" in group.hint or "--outputs" in group.hint
+    if is_usable or all(need.variable in graph.inputs for need in group.missing):
         return group.hint
     return (
         "see graphopt explain for the inputs behind it, or cut the model with --inputs or --outputs"

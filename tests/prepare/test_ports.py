@@ -131,7 +131,10 @@ def test_the_configuration_of_the_docs_does_what_the_flags_do(folder):
     page = (ROOT / "docs" / "editing.md").read_text("utf-8")
     (folder / "graphopt.toml").write_text(page.partition("```toml")[2].partition("```")[0])
     report = as_json("run-passes", "in.onnx", "-o", "file.onnx").json
-    assert (report["inputs"][0]["name"], report["inputs"][0]["type"]) == ("image", "uint8[N, 224, 224, 3]")
+    assert (report["inputs"][0]["name"], report["inputs"][0]["type"]) == (
+        "image",
+        "uint8[N, 224, 224, 3]",
+    )
     assert onnx.load("file.onnx") == onnx.load("flags.onnx")
 
 

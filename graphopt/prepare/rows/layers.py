@@ -10,11 +10,11 @@ from graphopt.ops import Trait
 from graphopt.prepare.rows.lanes import (
     Entry,
     Lane,
-    rank_of,
     aligned,
     everywhere,
     lane_rule,
     other_axes,
+    rank_of,
     shape_of,
 )
 
