@@ -101,6 +101,10 @@ def test_what_can_mean_only_one_thing_is_tidied(loose, meant):
     [
         ("y = LayerNormalization<axis=1>(x, w)", 13),
         ("y = SimplifiedLayerNormalization<axis=1>(x, w)", 17),
+        ("y = GroupNormalization<num_groups=2>(x, g, g)", 18),
+        ("y = ThresholdedRelu<alpha=0.5>(x)", 9),
+        ("y = MeanVarianceNormalization(x)", 8),
+        ("y = MeanVarianceNormalization<across_channels=1, normalize_variance=0>(x)", 8),
         ("h = ReduceSum<axes=[3], keepdims=0>(x)  y = Unsqueeze<axes=[-2]>(h)", 9),
     ],
 )
