@@ -68,11 +68,12 @@ def _attended(
         )
         bias = edit.Add(bias, penalty) if bias else penalty
     if node.attributes.get("unidirectional"):
-        # A single query counts as the last, and so sees every key.
-        everything = edit.cast(edit.Equal(edit.size(heads.q, 2), 1), DType.INT64)
-        offset = edit.Add(offset, edit.Mul(everything, edit.size(heads.k, 2)))
+        # The last query sees every key, even if there are more keys than queries.
+        queries = edit.unsqueeze(edit.positions(heads.q, 2), [1])
+        is_last = edit.Equal(queries, edit.Sub(edit.size(heads.q, 2), 1))
+        seen = edit.Or(*heads.window(offset, -1, 0), is_last)
         lowest = float(ml_dtypes.finfo(edit.known_dtype(scores).numpy).min)
-        future = heads.bias(heads.window(offset, -1, 0), lowest)
+        future = heads.bias([seen], lowest)
         bias = edit.Add(bias, future) if bias else future
     weights = edit.Softmax(edit.Add(scores, bias) if bias else scores, axis=-1)
     return join_heads(heads.attend(weights), edit)
@@ -138,6 +139,7 @@ def group_query_attention(node: Node, edit: Builder) -> list[Value]:
         scores = edit.Add(scores, bias)
     window = given.get("local_window_size", -1)
     allowed = heads.window(edit.along(starts, 0, 4), window - 1 if window > 0 else -1, 0)
+    allowed.append(edit.Less(edit.positions(heads.k, 2), edit.along(ends, 0, 4)))
     weights = edit.Softmax(edit.Add(scores, heads.bias(allowed, -np.inf)), axis=-1)
     return [join_heads(heads.attend(weights), edit), k, v]
 

@@ -42,24 +42,49 @@ def size(node: Node, edit: Builder) -> Value:
 
 
 @lowering("Reshape")
-def reshape_without_allowzero(node: Node, edit: Builder) -> Value | None:
-    """Without allowzero, a 0 in the target copies a size, where it meant 0.
+def reshape_by_copied_zeros(node: Node, edit: Builder) -> Value | None:
+    """Without allowzero, a 0 in the target copies the input's size on that axis.
 
-    If that could matter, an empty tensor gets 1 for each 0 but the first, and is then expanded.
+    So each size that may be 0 is lined up with one of the input's that is then 0 too, by axes of
+    size 1 that come before the Reshape and go after it.
     """
+    (x, target), result = node.inputs, edit.shape(node.output)
+    source, asked = edit.shape(x), edit.dims(target)
+    if not node.attributes.get("allowzero") or result is None:
+        return None
+    nonzero = [dim for dim in result if not may_be_zero(edit, dim)]
+    if (constant := constant_target(source, result, nonzero)) is not None:
+        return edit.Reshape(x, constant)
+    if source is None or asked is None:
+        return None
+    sizes: list[int | Value] = []
+    added: list[int] = []
+    removed: list[int] = []
+    passed = 0  # The input's axes before this one are spoken for.
+    for axis, dim in enumerate(result):
+        size = dim if isinstance(dim, int) else edit.slice(target, 0, axis, axis + 1)
+        if may_be_zero(edit, dim) and asked[axis] != -1:
+            partners = (i for i in range(passed, len(source)) if _vanish_together(dim, source[i]))
+            if (partner := next(partners, None)) is None:
+                return None
+            place = partner + len(added)
+            added += range(place, len(sizes))
+            removed += range(len(sizes), place)
+            sizes += [1] * (place - len(sizes))
+            size, passed = 0 if equal(dim, source[partner]) else size, partner + 1
+        sizes.append(size)
+    y = edit.Reshape(edit.unsqueeze(x, added), edit.vector(*sizes))
+    return edit.Squeeze(y, axes=removed) if removed else y
+
+
+@lowering("Reshape")
+def reshape_and_expand(node: Node, edit: Builder) -> Value | None:
+    """The first 0 of the target becomes -1 and the others 1, which an Expand makes 0 again."""
     if not node.attributes.get("allowzero"):
         return None
     x, target = node.inputs
-    source, result, sizes = edit.shape(x), edit.shape(node.output), edit.dims(target)
-    if result is not None:
-        nonzero = [dim for dim in result if not may_be_zero(edit, dim)]
-        if (constant := constant_target(source, result, nonzero)) is not None:
-            return edit.Reshape(x, constant)
     # Beside a -1, the specification allows no 0.
-    if Assumption.NONEMPTY in edit.unit.assumed or (sizes is not None and -1 in sizes):
-        return edit.Reshape(x, target)
-    copied = [*(source or ()), *[1] * len(sizes or ())]
-    if sizes is not None and all(map(_vanish_together, sizes, copied, [edit] * len(sizes))):
+    if Assumption.NONEMPTY in edit.unit.assumed or -1 in (edit.dims(target) or ()):
         return edit.Reshape(x, target)
     kept = edit.cast(edit.cast(target, DType.BOOL), DType.INT64)
     zeros = edit.Sub(1, kept)
@@ -68,9 +93,9 @@ def reshape_without_allowzero(node: Node, edit: Builder) -> Value | None:
     return edit.Expand(edit.Reshape(x, edit.Add(target, stand_ins)), kept)
 
 
-def _vanish_together(size: Dim, copied: Dim, edit: Builder) -> bool:
+def _vanish_together(size: Dim, copied: Dim) -> bool:
     """Whether the second is 0 whenever the first is."""
-    if bounds(size)[1] < 0 or not may_be_zero(edit, size) or equal(size, copied):
+    if equal(size, copied):
         return True
     symbols = symbols_of([size])
     least = substitute(size, {symbol: symbol + 1 for symbol in symbols})

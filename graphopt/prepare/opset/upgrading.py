@@ -34,7 +34,6 @@ def upgrade_opset(model: Model, version: int) -> None:
     # What an adapter needs to know of a node in a function may differ from call to call.
     if any(_depends_on_call(n, version) for f in model.functions for n in f.body.walk()):
         inline_calls(model)
-    _spell_out(model, lambda node: _must_go_first(node, version))
     facts = _facts_for_adapters(model, version)
     problems = _convert_graph(model.graph, version, facts)
     for function in model.functions:
@@ -49,10 +48,12 @@ def upgrade_opset(model: Model, version: int) -> None:
     if version > model.opset:
         model.opsets[""] = version
         model.ir_version = max(model.ir_version, ir_version_for(version))
-        _spell_out(model, lambda node: not node.domain and node.opset > version)
+        _spell_out(model, lambda node: not node.domain and node.opset != version)
+    else:
+        _spell_out(model, lambda node: _must_go(node, version))
 
 
-def _must_go_first(node: Node, version: int) -> bool:
+def _must_go(node: Node, version: int) -> bool:
     if node.domain or node.function or not OLDEST_OPSET <= node.opset < version:
         return False
     if find_schema(node.op_type, node.opset) is None:
@@ -64,8 +65,8 @@ def _spell_out(model: Model, chosen: Callable[[Node], bool]) -> None:
     if any(map(chosen, model.graph.walk())):
         with scratch_unit(model) as unit:
             left = Fitter(unit).fit(chosen)
-        if problems := [f"{misfit.node.title} has no form there" for misfit in left]:
-            message = f"the model can't be converted to another opset: {'; '.join(problems)}"
+        if problems := [f"nothing there can replace {misfit.node.title}" for misfit in left]:
+            message = f"the model can't be converted to opset {model.opset}: {'; '.join(problems)}"
             raise ModelError(message, Code.UPGRADE_FAILED)
 
 
@@ -76,7 +77,7 @@ def _adapters(node: Node, version: int) -> list[Adapter]:
 
 def _depends_on_call(node: Node, version: int) -> bool:
     adapters = _adapters(node, version)
-    if _must_go_first(node, version) or (adapters and node.key in _NEED_FACTS):
+    if _must_go(node, version) or (adapters and node.key in _NEED_FACTS):
         return True
     referring = any(isinstance(value, Reference) for value in node.attributes.values())
     return bool(adapters) and referring
@@ -109,6 +110,8 @@ def _convert_graph(root: Graph, version: int, facts: dict[Value, Fact]) -> dict[
     """Returns a reason for each operator that can't be converted."""
     problems: dict[str, str] = {}
     for node in [node for node in root.walk() if not node.domain and node.opset < version]:
+        if _must_go(node, version):
+            continue
         try:
             if node.function is None:
                 _convert(node, version, [facts.get(value, NO_INPUT) for value in node.inputs])
