@@ -8,7 +8,8 @@ from tests.support import open_session, parse
 
 CONSTANTS = """<
   float[4] g = {0.5, -1, 2, 1.5}, float[4] v = {1, 2, 3, 4}, float[2] pair = {2, -1},
-  float[4] up = {1, 1, 2, 1.5}, float[4] down = {1, 1, 0.6, 0.5}, float two = {2}, float half = {0.5},
+  float[4] up = {1, 1, 2, 1.5}, float[4] down = {1, 1, 0.6, 0.5}, float two = {2},
+  float half = {0.5},
   float root = {-0.5}, int64 one = {1}, int64[1] second = {1}, int64[1] last = {-1},
   int64[2] image = {2, 3}, int64[4] pads = {1, 2, 3, 0}, int64[8] around = {0, 0, 1, 2, 0, 0, 3, 1},
   int64[4] twice = {1, 1, 2, 3}, int64[5] wide = {3, 1, 1, 1, 1}, int64[4] sizes = {2, 4, 12, 3},
@@ -68,13 +69,15 @@ CASES = [
     (
         18,
         "float[A, 2, 2, B] x",
-        "a = Shape<end=1>(x) b = Shape<start=3>(x) s = Concat<axis=0>(a, four, b) y = Reshape<allowzero=1>(x, s)",
+        "a = Shape<end=1>(x) b = Shape<start=3>(x) s = Concat<axis=0>(a, four, b) y = "
+        "Reshape<allowzero=1>(x, s)",
         [13],
     ),
     (
         18,
         "float[A, 4, B] x",
-        "a = Shape<end=1>(x) b = Shape<start=2>(x) c = Mul(b, four) s = Concat<axis=0>(a, second, second, c) y = Reshape<allowzero=1>(x, s)",
+        "a = Shape<end=1>(x) b = Shape<start=2>(x) c = Mul(b, four) s = Concat<axis=0>(a, "
+        "second, second, c) y = Reshape<allowzero=1>(x, s)",
         [13],
     ),
     (18, FREE, "y, z, t = Split<axis=2, num_outputs=3>(x)", [13, 11, "Split"]),
@@ -128,7 +131,8 @@ CASES = [
     (
         18,
         FIXED,
-        "y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, pads=[1, 1, 1, 1], count_include_pad=1>(x)",
+        "y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, pads=[1, 1, 1, "
+        "1], count_include_pad=1>(x)",
         [9],
     ),
     (18, FREE, 'y = Resize<mode="linear", axes=[3, 2]>(x, , , image)', [13, 11]),

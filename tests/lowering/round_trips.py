@@ -1,0 +1,72 @@
+"""python -m tests.lowering.round_trips COUNT [FIRST_SEED]: random graphs, down and up again.
+
+Each is fused at a new opset, lowered and upgraded again. Both results must compute what the
+original does, and the last must have the fused operators back.
+"""
+
+import sys
+from collections import Counter
+
+import onnx
+
+import graphopt
+from tests.fuzzing.cases import generate
+from tests.fuzzing.judge import Fault, Void, _blaming, _compare, original_runs
+from tests.rewriting import operators
+from tests.support import open_session
+
+NEW, OLD = 23, (13, 11, 11, 9)
+FUSED = {
+    *("Attention", "Gelu", "HardSwish", "Mish", "RotaryEmbedding"),
+    *("GroupNormalization", "LayerNormalization", "RMSNormalization"),
+}
+
+
+def round_trip(seed):
+    """'passed' and the fused operators that came back, or 'refused' and those in the way."""
+    case = generate(seed, may_mutate=False)
+    expected, assume = original_runs(case), case.options.get("assume", ())
+
+    def converted(model, opset):
+        with _blaming("crash"):
+            return graphopt.optimize(model, opset=opset, assume=assume)
+
+    def check(model):
+        with _blaming("result fails"):
+            onnx.checker.check_model(model, full_check=True)
+            session = open_session(model)
+            results = {trial: session.run(None, case.feeds[trial]) for trial in expected}
+        for trial, arrays in results.items():
+            for info, array in zip(model.graph.output, arrays, strict=True):
+                _compare(case, trial, info.name, expected[trial], array)
+        return model
+
+    fused = converted(case.model, max(NEW, case.model.opset_import[0].version)).to_proto()
+    low = converted(fused, OLD[seed % len(OLD)])
+    if errors := [f.operator for f in low.report.findings if f.code == "lowering-failed"]:
+        return "refused", Counter(errors)
+    back = check(converted(check(low.to_proto()), NEW).to_proto())
+    before, after = (Counter(op for op in operators(m.graph) if op in FUSED) for m in (fused, back))
+    if lost := before - after:
+        raise Fault("not fused again", dict(lost))
+    return "passed", before
+
+
+def main(count, first=0):
+    outcomes, seen = Counter(), {"passed": Counter(), "refused": Counter()}
+    for seed in range(first, first + count):
+        try:
+            outcome, found = round_trip(seed)
+            seen[outcome] += found
+        except Void:
+            outcome = "void"
+        except Fault as fault:
+            outcome = "failed"
+            print(f"seed {seed}, opset {OLD[seed % len(OLD)]}: {fault}", flush=True)
+        outcomes[outcome] += 1
+    print(f"{dict(outcomes)}\ncame back: {dict(seen['passed'])}\nrefused: {dict(seen['refused'])}")
+    return bool(outcomes["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
