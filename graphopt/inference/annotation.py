@@ -17,7 +17,7 @@ from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 from graphopt.inference.control_flow.dispatch import has_rule
 from graphopt.inference.control_flow.subgraphs import Reach
 from graphopt.inference.engine.solver import Inference
-from graphopt.inference.namesakes import loose_names
+from graphopt.inference.namesakes import loose_names, misnomers
 from graphopt.inference.pins.declared_types import (
     contradicts,
     declared_type,
@@ -110,7 +110,8 @@ class _Annotator:
     def __init__(self, inference: Inference, name_inputs: bool) -> None:
         self.inference = inference
         self.name_inputs = name_inputs
-        self.reserved: set[str] = set()  # The author's names for sizes that we can't vouch for.
+        self.misnomers = {inference.symbols.text(symbol(name)) for name in misnomers(inference)}
+        self.reserved = set(self.misnomers)  # The author's names for sizes that we can't vouch for.
         self.texts: dict[Dim, str] = {_UNNAMED: ""}
         self.types: dict[tuple[Type, bytes], Type] = {}
         self.stand_ins: dict[Dim, Symbol] = {}
@@ -175,9 +176,7 @@ class _Annotator:
                 stated.shape.dim.extend(TensorShapeProto.Dimension() for _ in shape)
             stated.shape.SetInParent()
             for declared, dim in zip(stated.shape.dim, shape, strict=True):
-                if _is_stated(declared) and not dim_contradicts(
-                    inference, declared, dim, Reach.ALWAYS
-                ):
+                if self._may_stay(declared, dim):
                     continue
                 declared.ClearField("value")
                 if isinstance(dim, int):
@@ -195,6 +194,11 @@ class _Annotator:
         for index, (port, value) in enumerate(zip(graph.ports, graph.outputs, strict=True)):
             carried = is_loop and index < len(graph.inputs) - 1
             port.info = self._cleaned(port.info, value, reach, carried)
+
+    def _may_stay(self, declared: TensorShapeProto.Dimension, dim: Dim) -> bool:
+        if not _is_stated(declared) or declared.dim_param in self.misnomers:
+            return False
+        return not dim_contradicts(self.inference, declared, dim, Reach.ALWAYS)
 
     def _cleaned(
         self, old: ValueInfoProto | None, value: Value, reach: Reach, carried: bool

@@ -39,6 +39,13 @@ def test_a_size_is_taken_from_its_own_axis():
     assert_agrees(POSITIONS, x=(2, 1), past=(2, 5))
 
 
+def test_an_output_loses_a_name_that_evidently_has_two_sizes():
+    plain = graphopt.optimize(parse(POSITIONS)).to_proto()
+    assuming = graphopt.optimize(parse(POSITIONS), assume=["dim-names"]).to_proto()
+    assert dims_of(plain.graph.output[0]) == ["B", 0]
+    assert dims_of(assuming.graph.output[0]) == ["B", "sequence"]
+
+
 def test_the_report_says_what_the_assumption_saves():
     plain = graphopt.optimize(parse(POSITIONS)).report
     assuming = graphopt.optimize(parse(POSITIONS), assume=["dim-names"]).report
