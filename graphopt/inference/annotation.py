@@ -157,7 +157,7 @@ class _Annotator:
                     self.reserved.add(name)
 
     def output(self, name: str, old: ValueInfoProto | None, value: Value) -> ValueInfoProto | None:
-        inference, type_ = self.inference, self.inference.fact(value).type
+        type_ = self.inference.fact(value).type
         info = ValueInfoProto(name=name) if old is None else _copy(old)
         if info.type.WhichOneof("value") is None:
             if not all(tensor.dtype for tensor in tensors_in(type_)):

@@ -69,7 +69,7 @@ def _tied_axes(inference: Inference) -> _Groups:
     dims = (dim for value in inputs for dim in inference.fact(value).shape or ())
     groups = {each: {each} for each in symbols_of(dims)}
     for met in _meetings(inference) if any(each.namesake for each in groups) else ():
-        _join(groups, [each for each in symbols_of(met) if each in groups])
+        _join(groups, [each for each in symbols_of([met]) if each in groups])
     return groups
 
 
@@ -79,15 +79,15 @@ def _with_several_groups(groups: _Groups, among: Iterable[Expr]) -> set[str]:
     return {s.name for s in axes if first.setdefault(s.name, groups[s]) is not groups[s]}
 
 
-def _meetings(inference: Inference) -> Iterator[Sequence[Dim]]:
-    """The sizes that a node needs to fit, and that do so just because their names agree."""
+def _meetings(inference: Inference) -> Iterator[Dim]:
+    """The differences of sizes that a node needs to fit, and that do so by their names alone."""
     inference.settle()
     for condition in {each for found in inference.conditions.values() for each in found}:
         if in_authors_names(condition) is True:
-            yield condition.operands
+            yield condition.operands[0] - condition.operands[1]
     for lookup in lookups(inference):
         if as_declared(lookup.needed) == as_declared(lookup.size):
-            yield lookup.needed, lookup.size
+            yield lookup.needed - lookup.size
 
 
 def _join(groups: _Groups, met: Sequence[Symbol]) -> None:

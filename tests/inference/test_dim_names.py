@@ -46,6 +46,13 @@ def test_an_output_loses_a_name_that_evidently_has_two_sizes():
     assert dims_of(assuming.graph.output[0]) == ["B", "sequence"]
 
 
+def test_caches_that_must_agree_do_not_tie_their_name_to_the_new_tokens():
+    text = """(float[n] x, float[n] keys, float[n] values) => (float y, float[n] z) {
+        k = Concat<axis=0>(keys, x)  v = Concat<axis=0>(values, x)
+        y = MatMul(k, v)  z = Neg(x) }"""
+    assert dims_of(graphopt.optimize(parse(text)).to_proto().graph.output[1]) == [0]
+
+
 def test_the_report_says_what_the_assumption_saves():
     plain = graphopt.optimize(parse(POSITIONS)).report
     assuming = graphopt.optimize(parse(POSITIONS), assume=["dim-names"]).report
