@@ -16,6 +16,7 @@ from graphopt.runtimes.process import Feed, Results
 from graphopt.verify.adapters import Adapter
 
 _RUNS = 3  # Of the original, for one batch. A larger batch repeats their rows.
+_EXACT = 2**53  # Up to here, float64 holds every integer.
 
 
 def adapter_for(edited: Edited) -> Adapter | None:
@@ -58,8 +59,8 @@ class _EditedInterface(Adapter):
 
     def expected(self, results: Sequence[Results]) -> Results:
         owed = dict(results[0])
-        for name, place in self.batch.outputs.items() if self.batch else ():
-            if name in owed:
+        for name in owed:
+            if self.batch is not None and (place := self.batch.outputs.get(name)):
                 owed[name] = _stacked([each[name] for each in results], place, self.batch)
         for name, (old, new, *_) in self.ports.outputs.items():
             if name in owed:
@@ -97,20 +98,18 @@ def _outward(x: Array, conversion: Conversion) -> Array:
     if mean is not None:
         x = x.astype(np.float64) + mean
     if new.is_integer:
-        whole = np.rint(np.nan_to_num(x.astype(np.float64)))
-        x = np.clip(whole, *(max(min(limit, 2**53), -(2**53)) for limit in new.limits))
-    return (
-        np.ascontiguousarray(_cast(x, new).transpose(TO_CHANNELS_LAST)) if nhwc else _cast(x, new)
-    )
+        low, high = max(new.limits[0], -_EXACT), min(new.limits[1], _EXACT)
+        x = np.rint(np.nan_to_num(x.astype(np.float64))).clip(low, high)
+    return _cast(x.transpose(TO_CHANNELS_LAST) if nhwc else x, new)
 
 
 def _inward(x: Array, conversion: Conversion) -> Array:
     old, _, nhwc, mean, scale = conversion
     x = _cast(x.transpose(TO_CHANNELS_FIRST) if nhwc else x, old)
     x = x if mean is None else x - mean
-    return np.array(x if scale is None else x * scale, order="C")
+    return _cast(x if scale is None else x * scale, old)
 
 
 def _cast(x: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(x).astype(dtype.numpy)
+        return np.asarray(x).astype(dtype.numpy, order="C")

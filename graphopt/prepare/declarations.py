@@ -54,6 +54,7 @@ def forget_sizes(model: Model) -> None:
 
 def _claims(model: Model) -> Iterator[tuple[Value | Port, Value]]:
     for graph in model.graph.graphs():
-        inner = (v for v in graph.values() if v.producer or (v.is_input and graph.owner))
-        pairs = (*zip(graph.ports, graph.outputs, strict=True), *((v, v) for v in inner))
-        yield from (pair for pair in pairs if pair[0].info is not None)
+        yield from (pair for pair in zip(graph.ports, graph.outputs, strict=True) if pair[0].info)
+        for value in graph.values():
+            if value.info is not None and (value.producer or (value.is_input and graph.owner)):
+                yield value, value

@@ -52,7 +52,9 @@ class Interface(NamedTuple):
 
     def _narrow(self, model: Model) -> tuple[dict[Axis, Request], list[Edit]]:
         """The edits that leave a part of what the model did. Returns what is left to resize."""
-        pins, requests, edits = self.pins, {}, []
+        pins = self.pins
+        requests: dict[Axis, Request] = {}
+        edits: list[Edit] = []
         if self.inputs or self.outputs:
             from graphopt.prepare.cutting import cut
 

@@ -211,7 +211,8 @@ def _convert_input(edit: Editor, value: Value, conversion: Conversion) -> None:
 def _rename(model: Model, names: Mapping[str, str]) -> None:
     """An inner tensor that has one of the new names gets another once the names are settled."""
     graph = model.graph
-    for holder in dict.fromkeys((*graph.inputs, *graph.outputs, *graph.ports)):
+    holders: list[Value | Port] = [*graph.inputs, *graph.outputs, *graph.ports]
+    for holder in dict.fromkeys(holders):
         if holder.name in names:
             holder.name = names[holder.name]
             if holder.info is not None:

@@ -13,7 +13,7 @@ from graphopt.findings import Code, Finding
 from graphopt.inference import Inference, Pins
 from graphopt.inference.explain.fixed_sizes import reshape_fixes, resize_option
 from graphopt.inference.pins.applying import PinConflictError
-from graphopt.ir import Model, Value
+from graphopt.ir import Model, Port, Value
 from graphopt.prepare.declarations import (
     declare_dim,
     declared_dims,
@@ -114,7 +114,8 @@ class Sorting:
         graph, former = self.model.graph, declared_dims(value)[axis].dim_param
         declare_dim(value, axis, size)
         if former and all(dim.dim_param != former for dim in self._dims().values()):
-            for holder in (*graph.ports, *graph.values()):
+            holders: list[Value | Port] = [*graph.ports, *graph.values()]
+            for holder in holders:
                 for index, dim in enumerate(declared_dims(holder)):
                     if dim.dim_param == former:
                         declare_dim(holder, index, size)

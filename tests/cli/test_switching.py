@@ -13,7 +13,7 @@ from tests.rewriting import operators
 MODEL = """(float[1,3,4,4] x, float[1] gain) => (float[1,3,4,4] y, float[300] z)
     <float[1] gain = {2}, float a = {1}, float b = {2}, float n = {300}, float[1] two = {2}> {
     c = Add(a, b)  i = Identity(x)  s = Add(i, c)  y = Mul(s, gain)
-    r = Range(a, n, a)  z = Concat<axis=0>(r, two) }"""
+    r = Range(a, n, a)  j = Concat<axis=0>(r, two)  z = Mul(j, gain) }"""
 DYNAMIC = "(float[batch,2] x) => (float[batch,2] y) { y = Relu(x) }"
 
 
@@ -40,7 +40,7 @@ def check(options):
 
 def given_inputs(options):
     np.savez("inputs.npz", x=np.ones((1, 3, 4, 4), "f"))
-    assert run(*options[0])[0]["verification"]["runs"] == 1
+    assert run(*options[0])[0]["verification"]["runs"] == [{}]  # One, with no dims to choose.
 
 
 def skip(options):

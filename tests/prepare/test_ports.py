@@ -85,7 +85,10 @@ def test_int32_is_carried_through_lookups_and_masks():
 def test_arithmetic_is_narrowed_only_where_it_cannot_overflow(body, casts):
     text = f"""(int64[2] ids) => (double[2] y)
         <int64 big = {{3000000000}}, int64 low = {{0}}, int64 high = {{100}}> {{ {body} }}"""
-    model, ids = written(text, dtype={"ids": "int32"}), np.array([2**31 - 1, -(2**31)])
+    model, ids = (
+        written(text, dtype={"ids": "int32"}, target="onnxruntime"),
+        np.array([2**31 - 1, -(2**31)]),
+    )
     assert operators(model.graph).count("Cast") == casts
     actual = open_session(model).run(None, {"ids": ids.astype(np.int32)})
     np.testing.assert_array_equal(actual, open_session(parse(text)).run(None, {"ids": ids}))

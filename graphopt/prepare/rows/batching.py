@@ -8,7 +8,7 @@ from graphopt.inference.explain.cuts import cut_before
 from graphopt.ir import ABSENT, DType, Graph, Model, Node, Shape, Value
 from graphopt.ops import Effect, Reduction, Reshaping, Trait, effect_of, has_trait, is_a
 from graphopt.prepare.editor import Editor, frozen_queries
-from graphopt.prepare.rows import control
+from graphopt.prepare.rows import computing, control, moving  # noqa: F401
 from graphopt.prepare.rows.fitting import enter_lane, fitted, is_alike
 from graphopt.prepare.rows.lanes import lanes_of, rule_for
 from graphopt.prepare.rows.layers import RECURRENT

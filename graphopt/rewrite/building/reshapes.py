@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphopt.analyses import same_dims
+from graphopt.analyses import Queries, same_dims
 from graphopt.ir import Node, Shape, Value
 from graphopt.ops import Reshaping, narrow
 from graphopt.rewrite.rewriter import Rewriter
@@ -118,7 +118,7 @@ def keeps_order(node: Node, edit: Rewriter) -> bool:
     return moved == sorted(moved)
 
 
-def permutation(node: Node, edit: Rewriter) -> Permutation | None:
+def permutation(node: Node, edit: Queries) -> Permutation | None:
     """A Transpose's `perm`, which by default reverses the axes."""
     if perm := node.attributes.get("perm"):
         return tuple(perm) if min(perm) >= 0 else None
@@ -138,7 +138,7 @@ def transposed(x: Value, perm: Sequence[int], edit: Rewriter) -> Value:
     return x if list(perm) == sorted(perm) else edit.add("Transpose", x, perm=list(perm))
 
 
-def axes_of(node: Node, rank: int | None, edit: Rewriter) -> list[int] | None:
+def axes_of(node: Node, rank: int | None, edit: Queries) -> list[int] | None:
     """The node's `axes`, or its one `axis`, counted from the front. None if it names none."""
     axes = edit.setting(node, "axes") or edit.setting(node, "axis")
     return [axis % rank for axis in axes] if axes and rank else None
