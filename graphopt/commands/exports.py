@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -65,14 +65,15 @@ def _optimize_one(
 
 def _shared_out(options: dict[str, Any], models: Sequence[Path]) -> list[dict[str, Any]]:
     """Each model's options, without the entries that name only the others' inputs or dims."""
-    by_name = {key: v for key, v in options.items() if isinstance(v, Mapping) and v}
+    by_name = {k: v for k, v in options.items() if v and (isinstance(v, Mapping) or k == "nhwc")}
     if not by_name:
         return [options] * len(models)
     interfaces = [_interface_names(model) for model in models]
     everywhere = set().union(*interfaces)
 
-    def applying(entries: Mapping[str, Any], own: set[str]) -> dict[str, Any]:
-        return {k: v for k, v in entries.items() if _names(k, own) or not _names(k, everywhere)}
+    def applying(entries: Collection[str], own: set[str]) -> Collection[str]:
+        kept = [name for name in entries if _names(name, own) or not _names(name, everywhere)]
+        return {name: entries[name] for name in kept} if isinstance(entries, Mapping) else kept
 
     return [options | {k: applying(v, own) for k, v in by_name.items()} for own in interfaces]
 
