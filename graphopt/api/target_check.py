@@ -9,7 +9,7 @@ from graphopt.api.result import Result
 from graphopt.findings import Code, Finding, GraphoptError
 from graphopt.inference import Inference
 from graphopt.io import Annotations
-from graphopt.io.storage import storage_of
+from graphopt.io.stored import storage_of
 from graphopt.ir import Model, Node
 from graphopt.report.model import Report
 from graphopt.report.wording import counted, listed
