@@ -21,11 +21,15 @@ def interface_options(
     scale: Annotated[
         list[str] | None, repeatable("NAME=R,G,B", "Have it then multiply by this: x=1/255.")
     ] = None,
+    slice: Annotated[
+        list[str] | None, repeatable("NAME[INDEX]", "Return only this part: 'logits[:, -1:]'.")
+    ] = None,
 ) -> dict[str, Any]:
     """Interface."""
     return {
         "rename": parsing.assignments("--rename", _pairs(rename), _pair("OLD=NEW", str)),
         "dtype": parsing.assignments("--dtype", _pairs(dtype), _pair("ids=int32", str)),
+        "slice": slice or (),
         "nhwc": parsing.names(nhwc),
         "mean": parsing.assignments("--mean", mean, _pair("x=124,116,104", _numbers)),
         "scale": parsing.assignments("--scale", scale, _pair("x=1/255", _numbers)),

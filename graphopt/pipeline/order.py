@@ -56,6 +56,7 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "fold-into-weights",
         "merge-into-products",
         "hoist-elementwise",
+        "hoist-slices",
         "assume-nonempty-attention",
         "split-instead-of-slices",
         "cancel-transposes",

@@ -35,6 +35,7 @@ class Interface(NamedTuple):
     outputs: Sequence[str]
     freeze_initializers: bool
     ports: PortOptions
+    slices: Sequence[str] = ()
 
     def edit(self, model: Model) -> Edited:
         requests, edits = self._narrow(model)
@@ -67,6 +68,10 @@ class Interface(NamedTuple):
         later, more = _pin(model, pins)
         if self.freeze_initializers:
             freeze_initializers(model)
+        if self.slices:
+            from graphopt.prepare.slicing import slice_outputs
+
+            more += slice_outputs(model, self.slices)
         left = {value.name for value in model.graph.inputs}
         return {a: r for a, r in (requests | later).items() if a[0] in left}, edits + more
 

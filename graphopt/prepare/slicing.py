@@ -1,0 +1,97 @@
+"""Returning only a part of an output. The pass hoist-slices then computes only that part."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphopt.findings import UsageError
+from graphopt.ir import Model, Port, Value, settle_names
+from graphopt.prepare.declarations import own_info
+from graphopt.prepare.editor import Edit, Editor
+from graphopt.rewrite.matching.windows import Cut, sliced
+from graphopt.symbolic import INT64_MAX
+
+_NUMBER = r"\s*([-+]?\d{1,18})?\s*"
+_RANGE = re.compile(rf"{_NUMBER}:{_NUMBER}(?::{_NUMBER})?")
+_WHOLE = Cut(0, INT64_MAX)
+
+
+def slice_outputs(model: Model, requests: Sequence[str]) -> list[Edit]:
+    """Each request is an output and an index as NumPy takes it: `logits[:, -1:]`."""
+    graph, edits = model.graph, []
+    places = {port.name: place for place, port in enumerate(graph.ports)}
+    with Editor(model) as edit:
+        edit.before(graph.sink)
+        for request in requests:
+            name, index = _split(request)
+            if name not in places:
+                raise UsageError.unknown("output", name, places)
+            whole = graph.outputs[places[name]]
+            if (rank := edit.rank(whole)) is None or whole.mutable or whole.is_input:
+                reason = "its rank is unknown" if rank is None else "it is also the model's input"
+                raise UsageError(f"'{name}' can't be sliced: {reason}")
+            entries = _entries(index, rank, request)
+            part = _part(whole, entries, request, edit)
+            _declare(graph.ports[places[name]], entries)
+            graph.sink.set_input(places[name], part)
+            edits.append(Edit("--slice", f"'{name}' is only its part [{index}]"))
+    settle_names(model)
+    return edits
+
+
+def _split(request: str) -> tuple[str, str]:
+    name, bracket, index = request.strip().rpartition("[")
+    if not (name and bracket and index.endswith("]")):
+        raise UsageError(f"can't read --slice '{request}': write it as 'logits[:, -1:]'")
+    return name.strip(), index[:-1].strip()
+
+
+def _entries(index: str, rank: int, request: str) -> list[Cut | int]:
+    """One for each axis."""
+    texts = [text.strip() for text in index.removesuffix(",").split(",")]
+    spare = rank - len(texts) + texts.count("...")
+    if spare < 0 or texts.count("...") > 1:
+        raise UsageError(f"--slice '{request}' has too many indices for a rank of {rank}")
+    gap = texts.index("...") if "..." in texts else len(texts)
+    texts[gap : gap + 1] = [":"] * spare
+    return [_entry(text, request) for text in texts]
+
+
+def _entry(text: str, request: str) -> Cut | int:
+    if text and re.fullmatch(_NUMBER, text):
+        return int(text)
+    found = _RANGE.fullmatch(text)
+    if found is None or int(found[3] or 1) < 1:
+        wanted = "a number, or a range such as -1: with a step above 0"
+        raise UsageError(f"can't read '{text}' in --slice '{request}': it must be {wanted}")
+    return Cut(int(found[1] or 0), int(found[2] or INT64_MAX), int(found[3] or 1))
+
+
+def _part(whole: Value, entries: list[Cut | int], request: str, edit: Editor) -> Value:
+    cuts = {}
+    for axis, (entry, dim) in enumerate(zip(entries, edit.shape(whole) or (), strict=True)):
+        cut = Cut(entry, entry + 1 or INT64_MAX) if isinstance(entry, int) else entry
+        if dim != 0 and cut.indices(dim) == range(0):
+            raise UsageError(f"--slice '{request}' takes nothing of axis {axis}, of size {dim}")
+        if cut != _WHOLE:
+            cuts[axis] = cut
+    part = sliced(whole, cuts, edit) if cuts else whole
+    for axis in reversed(range(len(entries))):
+        if isinstance(entries[axis], int):
+            part = edit.add("Gather", part, np.array(0, np.int64), axis=axis)
+    return part
+
+
+def _declare(port: Port, entries: list[Cut | int]) -> None:
+    """The axes that stay whole keep the author's names."""
+    dims = own_info(port).type.tensor_type.shape.dim
+    if len(dims) != len(entries):
+        return
+    for axis in reversed(range(len(entries))):
+        if isinstance(entries[axis], int):
+            del dims[axis]
+        elif entries[axis] != _WHOLE:
+            dims[axis].Clear()

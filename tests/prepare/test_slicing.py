@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+import graphopt
+from graphopt.findings import UsageError
+from tests.commands import SAMPLES, as_json
+from tests.passes.weighted import weighted
+from tests.rewriting import assert_becomes
+from tests.support import open_session
+
+HEAD = "(float[B, S, 4] x) => (float[B, S, 6] logits) { h = Tanh(x) logits = MatMul(h, w) }"
+
+
+@pytest.mark.parametrize(
+    "index", [":, -1:", ":,-1", "..., 2", "0, 1:3", " : , ::2 , 1:-1 ", "-1, ..., -2", "...", "1,"]
+)
+def test_an_index_means_what_it_does_in_numpy(index):
+    model = weighted(HEAD, w=(4, 6))
+    result = graphopt.optimize(model, slice=f"logits[{index}]")
+    feed = {"x": np.random.default_rng(0).normal(size=(2, 5, 4)).astype(np.float32)}
+    (whole,), (part,) = (open_session(m).run(None, feed) for m in (model, result.to_proto()))
+    np.testing.assert_allclose(
+        part, eval(f"whole[{index}]", {"whole": whole}), atol=1e-6, strict=True
+    )
+    assert [trade.option for trade in result.report.trades] == ["--slice"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("logits", "write it as"),
+        ("logit[0]", "did you mean 'logits'"),
+        ("logits[0, 0, 0, 0]", "too many indices"),
+        ("logits[::-1]", "a step above 0"),
+        ("logits[]", "can't read ''"),
+        ("logits[..., 6]", "takes nothing of axis 2"),
+    ],
+)
+def test_a_wrong_slice_is_named(text, message):
+    with pytest.raises(UsageError, match=message):
+        graphopt.optimize(weighted(HEAD, w=(4, 6)), slice=text)
+
+
+def test_a_decoder_computes_the_last_token_alone(folder):
+    command = ("run-passes", SAMPLES / "decoder.onnx", "-o", "o.onnx")
+    whole, last = as_json(*command).json, as_json(*command, "--slice", "logits[:, -1:]", "--verify")
+    assert last.json["verification"]["outcome"] == "passed"
+    ratio = last.json["costs"]["multiply_adds_at_sizes"] / whole["costs"]["multiply_adds_at_sizes"]
+    assert ratio < 0.7
+
+
+def test_tables_that_are_joined_are_not_sliced_apart_again():
+    body = "j = Concat<axis=-1>(f, f) c = Cos(j) y = Slice(c, first, half, last)"
+    text = f"(float[S, 4] f) => (float[S, 4] y) {{ {body} }}"
+    assert_becomes(weighted(text, first=[0], half=[4], last=[-1]), "Cos")
