@@ -174,6 +174,14 @@ def _cumulative(op: Signature) -> Axes | None:
     return None if axes is None else _apart_from(op, *axes)
 
 
+@_rule("Pad")
+def _pad(op: Signature) -> Axes | None:
+    pads, rank = op.integers(1), op.rank(0)
+    if pads is None or op.given(3):
+        return None
+    return _apart_from(op, *(axis for axis in range(rank) if any(pads[axis::rank])))
+
+
 @_rule("Trilu")
 def _triangle(op: Signature) -> Axes:
     return _apart_from(op, -2, -1)

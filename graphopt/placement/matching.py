@@ -157,6 +157,10 @@ class Match:
         mismatch = self._mismatch(operand)
         fault = mismatch.misplaced(self._box(theirs, labels), labels, self.cuts, self.search)
         self.progress += mismatch.is_part
+        if mismatch.is_part and (not self.axes.inputs or self.original.node.key == "Gather"):
+            # Such nodes are often right on a part, by indices or settings that no rule follows.
+            message = f"it reads a part of `{operand.name}`, and no rule says what that gives"
+            fault = Fault(fault.node, message, telling=False)
         raise LostError(fault)
 
     def _takes_share(self, operand: _Operand, part: View) -> bool:

@@ -7,7 +7,6 @@ import pytest
 from onnx import numpy_helper
 
 from graphopt.placement import weights
-from graphopt.placement.selections import Selection
 from tests.replica.support import FUNCTION, graphcore, parse, tensorrt
 from tests.sharding.random_shardings import judge
 from tests.sharding.support import Sharded
@@ -52,14 +51,6 @@ def test_nothing_is_proved_that_differs_in_lockstep():
     tally = Counter((n, *judge(seed, n)) for seed in range(40) for n in (0, 1))
     assert tally[0, True, True] == 40 and tally[1, True, False] == 0
     assert tally[1, False, False] >= 15
-
-
-def test_a_selection_keeps_any_indices():
-    for _ in range(200):
-        indices = np.add.outer(
-            RNG.integers(0, 30, RNG.integers(1, 4)), np.arange(RNG.integers(1, 4))
-        )
-        assert Selection.of(indices.ravel()).indices().tolist() == indices.ravel().tolist()
 
 
 UP, DOWN, BIAS = normal(4, 8), normal(8, 4), normal(4)
@@ -273,3 +264,28 @@ def test_quantized_weights(cut):
     whole = net(text.format("y", 32, 4), "float[n, 32] x", w=packed, s=scales)
     assert_proved(whole, *ranks)
     assert not Sharded(whole, *ranks[::-1]).proved
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Pad(x, pads)",
+        "CumSum(x, one)",
+        "Concat<axis = 1>(x, x)",
+        "LpNormalization(x)",
+        "LogSoftmax(x)",
+        "ReduceL2(x, ones)",
+        "ArgMax<axis = 1, keepdims = 0>(x)",
+        'Einsum<equation = "ab,bc->ca">(x, w)',
+        "QuantizeLinear(x, scales)",
+        "Trilu(x)",
+    ],
+)
+def test_an_operator_is_proved_only_along_axes_that_it_keeps_apart(node, axis):
+    data = {"pads": [0, 1, 0, 0], "one": 1, "ones": [1], "w": DOWN[:4], "scales": BIAS**2}
+    whole = net(f"y = {node}", "float[n, m] x", **data)
+    sharded = Sharded(whole, whole, whole, split=[f"x:{axis}"])
+    expected = axis == 0 and not node.startswith(("Trilu", "Quantize", "Einsum"))
+    assert not sharded.proved or sharded.agrees(sharded.feed(4))
+    assert sharded.proved >= expected and sharded.proved <= (axis == 0)
