@@ -25,7 +25,7 @@ def exchange_arrays(calls: list[Call]) -> list[list[Any]]:
         sent = next(call.operands for call in calls if call.exchange.kind == "send")
         return [list(sent) if call.exchange.kind == "recv" else [] for call in calls]
     _require_alike(calls)
-    if first.exchange.operands == "all" and kind != "all_reduce":
+    if first.exchange.is_packed:
         return _by_owner(first, operands)
     columns = [
         [*map(_unset, parts)]

@@ -125,6 +125,8 @@ class Program:
         if exchange.layout == "unknown" and exchange.world is None:
             self.guessed_groups.add(node.label)
             exchange = exchange._replace(layout="all")
+        # Further inputs of a declared collective are its settings.
+        operands = operands if exchange.is_packed else operands[: len(node.outputs) or 1]
         if (call := call_of(node, exchange, self.rank, self.count, operands)) is None:
             problem = f"the file doesn't say with whom rank {self.rank} exchanges data"
             raise VerificationError(f"{node.title} can't be run in lockstep: {problem}")
@@ -154,7 +156,7 @@ def _overwrite(node: Node, results: list[Any], scope: Scope) -> None:
     if not (written := written_by(node)):
         return
     aliases = AliasGraph((n for n in node.graph if not (n.subgraphs or n.function)), lambda n: ())
-    for index, result in zip(written, results, strict=False):
+    for index, result in ((i, result) for i, result in enumerate(results) if i in written):
         for value in aliases.overlapping([node.inputs[index]]):
             old = look_up(scope, value)
             if isinstance(old, np.ndarray) and old.size == result.size:

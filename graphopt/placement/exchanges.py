@@ -26,7 +26,10 @@ def exchange_placements(calls: list[Call], original: Original) -> list[list[Know
     columns: list[Sequence[Known]] = []
     for operands in zip(*(call.operands for call in calls), strict=False):
         try:
-            if (exchange.operands == "first" and columns) or exchange.operands == "all":
+            mixed = exchange.is_packed or (
+                exchange.operands == "all" and len(calls[0].operands) > 1
+            )
+            if mixed or (exchange.operands == "first" and columns):
                 raise LostError(Fault(node, "there is no rule for its results", telling=False))
             columns.append(Group(calls[0], operands, original).results())
         except LostError as error:

@@ -79,7 +79,8 @@ def unfinished(value: Placement, reader: Node | None) -> Fault:
         message = f"what it adds is counted {_times(counts)} in the sum across the ranks"
         return Fault(term.node, message, (need,), "add it after the sum, or on one rank only")
     if term.kind == "contraction" and term.reducer is None:
-        hint = f"add a {term.reduction} AllReduce after {term.node.label}"
+        reduction = term.reduction if counts == {ONCE} else "mean"
+        hint = f"add a {reduction} AllReduce after {term.node.label}"
         return Fault(term.node, f"{_partial(term)} are never reduced", (*source, need), hint)
     if term.kind == "whole":
         message = f"its result is {_times(counts)} the original's, since its input was whole"

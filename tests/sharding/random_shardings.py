@@ -191,7 +191,7 @@ class RandomSharding:
         self.move_to(WHOLE)
         fused, by_head = self.weight(SIZE, 3, SIZE // HEAD, HEAD), self.random.random() < 0.5
         for file in self.files:
-            own = self.part(file, fused, 2)
+            own = self.part(file, fused / 3, 2)  # Sharp attention would magnify rounding.
             heads, width = own.shape[2], own.shape[2] * HEAD
             qkv = file.add(
                 "MatMul", file.top, (own.swapaxes(1, 2) if by_head else own).reshape(SIZE, -1)

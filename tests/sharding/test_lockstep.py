@@ -129,3 +129,23 @@ def test_ranks_that_would_hang_or_crash(nodes, data, problem, monkeypatch):
     monkeypatch.setattr(program, "MAX_TRIPS", 20)
     with pytest.raises(RunError, match=problem):
         results(*nodes, data=data)
+
+
+@pytest.mark.parametrize("by_expert", [True, False])
+def test_a_sharded_mixture_of_experts(by_expert):
+    rng = np.random.default_rng(0)
+    shapes = {"x": (3, 4), "r": (3, 2), "up": (2, 6, 4), "down": (2, 4, 6), "bias": (2, 4)}
+    data = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    inputs = ", ".join(f"float[] {name}" for name in data)
+    text = f"({inputs}) => (y) {{{{ y = com.microsoft.{{}}k = 2>(x, r, up, , down, bias) }}}}"
+    axes = {"up": 0, "down": 0} if by_expert else {"up": 1, "down": 2}
+    feeds = [
+        data | {n: np.split(data[n], 2, a)[rank].copy() for n, a in axes.items()}
+        for rank in range(2)
+    ]
+    settings = [
+        f"local_experts_start_index = {r}" if by_expert else "tensor_shards = 2" for r in range(2)
+    ]
+    (expected,) = in_lockstep([text.format("MoE<")], [data])
+    actual = in_lockstep([text.format(f"ShardedMoE<{each}, ") for each in settings], feeds)
+    np.testing.assert_allclose(actual, [expected] * 2, atol=1e-5)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from graphopt.api.extensions import extended
 from graphopt.placement import weights
 from tests.replica.support import FUNCTION, graphcore, parse, tensorrt
 from tests.sharding.random_shardings import judge
@@ -289,3 +290,12 @@ def test_an_operator_is_proved_only_along_axes_that_it_keeps_apart(node, axis):
     expected = axis == 0 and not node.startswith(("Trilu", "Quantize", "Einsum"))
     assert not sharded.proved or sharded.agrees(sharded.feed(4))
     assert sharded.proved >= expected and sharded.proved <= (axis == 0)
+
+
+def test_a_declared_collective_need_not_say_how_many_take_part(tmp_path):
+    path = tmp_path / "ops.toml"
+    path.write_text('[operators."custom::Join"]\ncollective = { kind = "all_gather", axis = 1 }')
+    ending = "t = Transpose(h) y = Relu(t)"
+    ranks = [net(f"p = MatMul(x, u) h = custom.Join(p) {ending}", u=u) for u, _ in PARTS]
+    with extended([path]):
+        assert_proved(net(f"h = MatMul(x, u) {ending}", u=UP), *ranks)

@@ -65,3 +65,8 @@ class Collective(NamedTuple):
     def is_local(self) -> bool:
         """Whether each replica keeps to itself."""
         return self.reduction == "local" or (self.layout == "strided" and self.size == 1)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its inputs lie end to end in one buffer, of which each replica owns a part."""
+        return self.operands == "all" and self.axis is None
