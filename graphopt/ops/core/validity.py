@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from onnx import defs
 
@@ -17,14 +17,14 @@ _REDEFINED |= {"GroupNormalization": 21}
 
 def form_faults(nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
     """The nodes that break their schema. A model has few forms, and each is checked once."""
-    valid: set[Hashable] = set()
+    valid: set[tuple[object, ...]] = set()
     for node in nodes:
         if node.key == "Constant" and node.opset:
             continue  # Runtimes read any form of it as an initializer.
         inputs, given = node.inputs, node.attributes
-        form: tuple[Hashable, ...] = (node.key, node.opset, len(inputs), len(node.outputs))
+        form: tuple[object, ...] = (node.key, node.opset, len(inputs), len(node.outputs))
         for name, value in given.items():
-            item: Hashable = type(value[0]) if type(value) is tuple and value else None
+            item = type(value[0]) if type(value) is tuple and value else None
             form += (name, type(value), item)
         if form not in valid or ABSENT in inputs:
             if fault := form_fault(node, node.opset):
