@@ -6,6 +6,7 @@ import pytest
 
 import graphopt
 from graphopt.findings import UsageError
+from graphopt.prepare.rows import computing, lanes
 from tests.fuzzing.batches import outcome_of
 from tests.support import open_session, parse, random_feed
 
@@ -179,9 +180,8 @@ def test_verification_compares_each_row_with_the_original(monkeypatch):
     assert report.verification.outcome == "passed"
     assert "axis 1 of 'x' is N in place of 1, as a batch" in report.trades[0].effect
     # As if the rows could go through any axis of a Softmax.
-    from graphopt.prepare.rows import lanes
 
-    monkeypatch.setitem(lanes._RULES, "Softmax", lanes.one_by_one)
+    monkeypatch.setitem(lanes._RULES, "Softmax", computing.one_by_one)
     model = parse("(float[1,4] x) => (float[1,4] y) { s = Softmax<axis=0>(x)  y = Mul(s, x) }")
     report = graphopt.optimize(model, shapes={"x": ["N", 4]}, verify=True).report
     assert report.verification.outcome == "failed"
