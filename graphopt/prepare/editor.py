@@ -12,7 +12,7 @@ from graphopt.analyses import Queries
 from graphopt.analyses.emptiness import may_be_zero
 from graphopt.analyses.queries import input_positions
 from graphopt.findings import UsageError
-from graphopt.ir import DType, Model, Node, Shape, Value, clone_graph, format_shape
+from graphopt.ir import DType, Model, Node, Shape, Value, clone_graph
 from graphopt.ops.core.signatures import first_opset
 from graphopt.pipeline import Unit
 from graphopt.rewrite import Rewriter
@@ -104,7 +104,7 @@ class Editor(Rewriter):
         """A vector of these sizes."""
         recipe = min(self.catalog.vectors(dims), key=cost, default=None)
         if recipe is None:
-            raise self.stuck(f"needs the sizes {format_shape(dims)}, which no tensor has")
+            raise self.stuck("has sizes that can't be worked out")
         return build(recipe, self)
 
     def reshape(self, x: Value, source: Shape, result: Shape) -> Value:

@@ -88,8 +88,8 @@ class Sorting:
             declare_dim(value, axis, None)
             forget_sizes(self.model)
             self.edits.append(Edit("--shape", f"{where} is {new} in place of 0"))
-            old = None
-        elif old is None:
+            old = self.forced = None
+        if old is None:
             old = self._forced().get((value.name, axis))
         if old is not None and old != new:
             if new == 0 or value.initializer is not None:

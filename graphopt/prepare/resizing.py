@@ -18,6 +18,7 @@ from graphopt.prepare.declarations import (
     forget_sizes,
 )
 from graphopt.prepare.editor import Edit, StuckError, copy_model
+from graphopt.prepare.freezing import suggest_freezing
 from graphopt.prepare.lengths.following import set_lengths
 from graphopt.prepare.lengths.nearest import nearest_sizes
 from graphopt.prepare.requests import Axis, Request
@@ -76,6 +77,8 @@ def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
         else:
             model.graph = trial.graph
             return done
+    if (note := suggest_freezing(model)) is not None:
+        raise PinConflictError(f"{failures[0]}. Also, {note.message}; {note.hint}")
     raise failures[0]
 
 
@@ -115,7 +118,7 @@ def _sign(value: Value, axis: int, request: Request) -> _Sign:
     is_time = fixed_size(first) != 1 and not _BATCH_NAME.fullmatch(first.dim_param)
     if request.old == axis == 1 and len(others) == 2 and is_time:
         return _Sign.AFTER_TIME
-    return _Sign.FIRST if axis == 0 else _Sign.NONE
+    return _Sign.FIRST if axis == 0 and (others or request.old == 1) else _Sign.NONE
 
 
 def _resized(
@@ -197,8 +200,7 @@ def _no_such_length(model: Model, requests: Mapping[Axis, Request], error: Stuck
 
 def _no_such_batch(model: Model, axis: Axis, request: Request, error: StuckError) -> str:
     message = f"the batch can't change from {request.old} to {request.new}: {error}"
-    value = next(value for value in model.graph.inputs if value.name == axis[0])
-    if request.old == 1 or not (axis[1] or 1 in map(fixed_size, declared_dims(value)[1:2])):
+    if request.old == 1 or (axis[1] == 0 and _BATCH_NAME.fullmatch(request.name)):
         return message
     number = f" --dim length={request.new}" if isinstance(request.new, int) else ""
     return f"{message}. If that dim is no batch, say {_option(model, {axis: 'length'})}{number}"

@@ -190,3 +190,12 @@ def test_verification_compares_each_row_with_the_original(monkeypatch):
 def test_random_graphs_are_right_or_refused():
     outcomes = [outcome_of(seed) for seed in range(50)]
     assert outcomes.count("right") > 2 * outcomes.count("refused") > 0
+
+
+def test_a_target_that_a_caller_may_override_needs_freezing():
+    model = parse("""(float[1,2,4] x, int64[2] s) => (float[1,8] y) <int64[2] s = {1,8}> {
+        y = Reshape(x, s) }""")
+    with pytest.raises(UsageError, match="--freeze-initializers"):
+        graphopt.optimize(model, shapes={"x": ["N", 2, 4]})
+    report = graphopt.optimize(model, shapes={"x": ["N", 2, 4]}, freeze_initializers=True).report
+    assert report.outputs[0].type == "float32[N, 8]"

@@ -151,3 +151,9 @@ def test_the_configuration_of_the_docs_does_what_the_flags_do(folder):
 )
 def test_shapes_with_names_are_read(text, expected):
     assert dict(map(parsing.new_shape, parsing.separated([text]))) == expected
+
+
+def test_the_axes_of_a_pad_stay_int64():
+    text = """(int64[2] x) => (int64[4] y) <int64[2] pads = {1,1}, int64[1] axes = {0}> {
+        y = Pad(x, pads, , axes) }"""
+    assert operators(written(text, dtype={"*": "int32"}, target="onnxruntime").graph) == ["Pad"]

@@ -26,11 +26,12 @@ def reshape_fixes(inference: Inference) -> list[Fix]:
     fixed: dict[Dim, tuple[int, Node]] = {}
     for node in inference.nodes() if inference.conditions else ():
         conditions = inference.conditions.get(node)
-        if conditions and inference.reach_of(node.graph) is Reach.ALWAYS:
-            spans = (span for condition in conditions for span in spans_of(condition))
+        culprit = _culprit(inference, node) if conditions else None
+        if culprit is not None and inference.reach_of(node.graph) is Reach.ALWAYS:
+            spans = (span for condition in conditions or () for span in spans_of(condition))
             for dim, (lo, hi) in spans:
-                if lo == hi > 0 and dim not in fixed and (culprit := _culprit(inference, node)):
-                    fixed[dim] = lo, culprit
+                if lo == hi > 0:
+                    fixed.setdefault(dim, (lo, culprit))
     return [
         Fix(value, axis, *fixed[dim])
         for value in inference.model.graph.inputs

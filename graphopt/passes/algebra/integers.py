@@ -41,7 +41,8 @@ _LOOK_BACK = 8
 @rewrite(Family)
 def narrow_indices(node: Node, edit: Rewriter) -> list[Value] | None:
     """Gather(x, Cast(i, to=int64)) -> Gather(x, i)"""
-    group = _typed(node, _INDICES)
+    # Pad's axes have that type too, but ONNX's own checker takes only int64 there.
+    group = _typed(node, _INDICES) if node.key != "Pad" else []
     # Runtimes read constant bounds when they load a model, and some expect int64 there.
     is_settled = node.key == "Slice" and all(edit.fact(node.inputs[i]).constant for i in group)
     if is_settled or not _all_fit(node, group, edit):
