@@ -42,12 +42,15 @@ def round_trip(seed):
         return model
 
     fused = converted(case.model, max(NEW, case.model.opset_import[0].version)).to_proto()
-    low = converted(fused, OLD[seed % len(OLD)])
-    if errors := [f.operator for f in low.report.findings if f.code == "lowering-failed"]:
+    low = converted(fused, opset := OLD[seed % len(OLD)])
+    if errors := [
+        f"{f.operator} in {opset}" for f in low.report.findings if f.code == "lowering-failed"
+    ]:
         return "refused", Counter(errors)
     back = check(converted(check(low.to_proto()), NEW).to_proto())
     before, after = (Counter(op for op in operators(m.graph) if op in FUSED) for m in (fused, back))
-    if lost := before - after:
+    # One that the graph had from the start may be in a form that no rule fuses.
+    if lost := before - after - Counter(operators(case.model.graph)):
         raise Fault("not fused again", dict(lost))
     return "passed", before
 

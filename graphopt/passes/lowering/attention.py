@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.passes.lowering.builder import Builder, lowering
+from graphopt.passes.lowering.products import swapped
 from graphopt.rewrite.matching.attention_masks import extent
 from graphopt.symbolic import equal
 
@@ -18,7 +19,10 @@ _SWAP_HEADS = (0, 2, 1, 3)
 
 @dataclass
 class Heads:
-    """The steps that all attention operators share, on [batch, heads, sequence, size]."""
+    """The steps that all attention operators share, on [batch, heads, sequence, size].
+
+    A single head without a cache needs no axis.
+    """
 
     edit: Builder
     q: Value
@@ -35,7 +39,7 @@ class Heads:
 
     def scores(self, scale: float | None) -> Value:
         edit = self.edit
-        keys = edit.transpose(self._for_each_query(self.k), (0, 1, 3, 2))
+        keys = swapped(self._for_each_query(self.k), edit)
         factor = scale or self._default_scale()
         if edit.known_dtype(self.q).bits < 32:  # The unscaled product could overflow.
             return edit.MatMul(edit.Mul(self.q, factor), keys)
@@ -44,8 +48,8 @@ class Heads:
     def window(self, offset: Value, left: int, right: int) -> list[Value]:
         """Whether each key is at most that far before and after each query. -1 is no limit."""
         edit = self.edit
-        queries = edit.Add(edit.unsqueeze(edit.positions(self.q, 2), [1]), offset)
-        keys = edit.positions(self.k, 2)
+        queries = edit.Add(edit.unsqueeze(edit.positions(self.q, -2), [1]), offset)
+        keys = edit.positions(self.k, -2)
         after = [edit.Greater(keys, edit.Sub(queries, left + 1))] if left >= 0 else []
         return after + ([edit.Less(keys, edit.Add(queries, right + 1))] if right >= 0 else [])
 
@@ -58,16 +62,16 @@ class Heads:
         return self.edit.MatMul(weights, self._for_each_query(self.v))
 
     def _default_scale(self) -> float | Value:
-        edit, size = self.edit, self.edit.known_shape(self.q)[3]
+        edit, size = self.edit, self.edit.known_shape(self.q)[-1]
         if isinstance(size, int):
             return float(1 / np.sqrt(np.float32(size)))
-        root = edit.Sqrt(edit.cast(edit.size(self.q, 3), DType.FLOAT))
+        root = edit.Sqrt(edit.cast(edit.size(self.q, -1), DType.FLOAT))
         return edit.cast(edit.Reciprocal(root), edit.dtype(self.q))
 
     def _for_each_query(self, x: Value) -> Value:
         """Each head, repeated for its group of query heads."""
         edit = self.edit
-        if equal(edit.known_shape(x)[1], edit.known_shape(self.q)[1]):
+        if edit.rank(x) == 3 or equal(edit.known_shape(x)[1], edit.known_shape(self.q)[1]):
             return x
         batch, own, *rest = edit.sizes(x)
         heads = edit.size(self.q, 1)
@@ -94,7 +98,8 @@ def capped(scores: Value, cap: float | None, edit: Builder) -> Value:
 def attention(node: Node, edit: Builder) -> list[Value]:
     """Softmax(q @ k.T * scale + mask) @ v, and zeros for a query that may see no key"""
     given, (q, k, v) = node.attributes, node.inputs[:3]
-    if is_flat := edit.known_rank(q) == 3:
+    is_single = given.get("q_num_heads") == 1 and len(node.inputs) <= 4 and not node.outputs[1:]
+    if is_flat := edit.known_rank(q) == 3 and not is_single:
         q = split_heads(q, given["q_num_heads"], edit)
         k, v = (split_heads(x, given["kv_num_heads"], edit) for x in (k, v))
     heads = Heads(edit, q, k, v)
@@ -127,6 +132,8 @@ def _bias(node: Node, heads: Heads, offset: Value) -> tuple[Value | None, Value 
     may_die = lengths is not None or left >= 0
     lowest = float(ml_dtypes.finfo(edit.known_dtype(heads.q).numpy).min)
     if mask is not None:
+        if edit.known_rank(mask) > edit.known_rank(heads.q):
+            mask = edit.Squeeze(mask, axes=[1])
         if edit.known_dtype(mask) is DType.BOOL:
             mask = heads.bias([mask], -np.inf)
         mask = edit.cast(mask, edit.dtype(heads.q))
@@ -145,9 +152,9 @@ def _bias(node: Node, heads: Heads, offset: Value) -> tuple[Value | None, Value 
 def _whole_rows(mask: Value, heads: Heads) -> Value:
     """From opset 24, the keys past the end of a shorter mask are masked."""
     edit, shape = heads.edit, heads.edit.known_shape(mask)
-    if equal(shape[-1], edit.known_shape(heads.k)[2]):
+    if equal(shape[-1], edit.known_shape(heads.k)[-2]):
         return mask
-    lacking = edit.Sub(edit.size(heads.k, 2), edit.size(mask, -1))
+    lacking = edit.Sub(edit.size(heads.k, -2), edit.size(mask, -1))
     pads = edit.vector(*[0] * (2 * len(shape) - 1), lacking)
     return edit.Pad(mask, pads, edit.like(mask, -np.inf))
 

@@ -241,6 +241,11 @@ def _hamming_window(form: Form) -> None:
     form.drop("alpha", "beta")
 
 
+@_step(8, "Max", "Mean", "Min", "Sum")
+def _same_shapes(form: Form) -> None:
+    require(all(form.edit.same_shape(x, form.node.output) for x in form.inputs), "it broadcasts")
+
+
 @_step(29, "MeanVarianceNormalization")
 def _without_epsilon(form: Form) -> None:
     raise CannotLowerError("runtimes add no epsilon to the older one")
@@ -330,6 +335,19 @@ def _upsample(form: Form) -> None:
 def _roi_align(form: Form) -> None:
     mode = form.attributes.pop("coordinate_transformation_mode", "half_pixel")
     require(mode == "output_half_pixel", f"its coordinates are {mode}")
+
+
+@_step(11, "Scan")
+def _scan_axes(form: Form) -> None:
+    axes = [
+        axis for side in ("in", "out") for axis in form.attributes.get(f"scan_{side}put_axes", ())
+    ]
+    require(min(axes, default=0) >= 0, "it has negative axes")
+
+
+@_step(9, "Scan")
+def _scan(form: Form) -> None:
+    raise CannotLowerError("the older one has a batch axis")
 
 
 @_step(29, "ScatterElements", "ScatterND")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from graphopt.ir import Node, SequenceType, Value, is_attached
 from graphopt.ops import is_pure
 from graphopt.passes.lowering.builder import (
@@ -52,6 +54,7 @@ class Fitter(Builder):
             return self._objection(node)
         return self.target.objection(node, self.fact)
 
+    @np.errstate(all="ignore")  # A model's constants may hold NaN or overflow.
     def fit(self, chosen: Callable[[Node], object] | None = None) -> list[Misfit]:
         """Replace each misfit, or each chosen node. Returns those that nothing can replace."""
         chosen, graph = chosen or self.misfit, self.model.graph
@@ -71,6 +74,7 @@ class Fitter(Builder):
                 left.clear()
         return [Misfit(n, self.misfit(n) or "", why) for n, why in left.items() if is_attached(n)]
 
+    @np.errstate(all="ignore")
     def can_replace(self, node: Node) -> bool:
         """Whether `fit` would get rid of this misfit. The graph stays as it is."""
         found = []
@@ -114,6 +118,9 @@ class Fitter(Builder):
                 yield from (other for other in near if other and other.key == "Loop")
 
     def _apply(self, node: Node, lowering: Lowering) -> bool:
+        if node.pinned:
+            self._obstacle = "it touches a buffer that is written, or is from before opset 7"
+            return False
         name = "lower-" + lowering.__name__.replace("_", "-")
         self.attempt(name, node, partial(self._propose, lowering))
         if (refusal := self.journal.refusals.get(name, {}).pop(node, None)) is not None:
