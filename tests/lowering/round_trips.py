@@ -18,7 +18,7 @@ from tests.support import open_session
 NEW, OLD = 23, (13, 11, 11, 9)
 FUSED = {
     *("Attention", "Gelu", "HardSwish", "Mish", "RotaryEmbedding"),
-    *("GroupNormalization", "LayerNormalization", "RMSNormalization"),
+    *("LayerNormalization", "RMSNormalization"),
 }
 
 

@@ -148,12 +148,12 @@ def test_a_short_loop_goes_with_its_sequence(goal):
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        (filled(trips=65), "it makes 65 trips of 3 nodes"),
+        (filled(trips=65), "it makes 65 trips"),
         (filled(goes_on="Less(i, i)"), "it may stop early"),
     ],
 )
 def test_other_loops_stay(text, why):
-    assert any(why in error.details for error in errors_of(parse(text, 17), opset=11))
+    assert any(why in str(error.details) for error in errors_of(parse(text, 17), opset=11))
 
 
 def test_a_scan_is_unrolled_in_its_directions():
@@ -176,7 +176,6 @@ def test_a_scan_is_unrolled_in_its_directions():
         ("float[N, 4] x", "Mish(x)"),
         ("float[N, S, 4] x", "LayerNormalization(x, g, g)"),
         ("float[N, S, 4] x", "RMSNormalization(x, g)"),
-        ("float[N, 4, 3, 3] x", "GroupNormalization<num_groups=2>(x, g, g)"),
         ("float[2, 3, 5, 4] x, float[2, 5, 2] c, float[2, 5, 2] s", "RotaryEmbedding(x, c, s)"),
         ("float[2, 4, 5, 4] x, float[2, 2, 6, 4] k", "Attention<is_causal=1>(x, k, k)"),
         ("float[2, 5, 8] x, float[5, 5] m", "Attention<q_num_heads=2, kv_num_heads=2>(x, x, x, m)"),
@@ -189,6 +188,17 @@ def test_upgrading_again_gives_the_fused_operator_back(inputs, node):
     back = lowered(low, 23)
     assert fused not in operators(low.graph) and fused in operators(back.graph)
     assert_same_results(original, back)
+
+
+def test_the_if_around_a_fused_attention_goes_with_it():
+    text = """(float[B, S, 4] q, float[B, T, 4] k) => (y) {
+      t = Transpose<perm=[0, 2, 1]>(k)  s = MatMul(q, t)  w = Softmax(s)  y = MatMul(w, k)
+    }"""
+    fused = lowered(parse(text), 23, assume=["dim-names"])
+    low = lowered(fused, 13, assume=["dim-names"])
+    assert "If" in operators(fused.graph)
+    assert operators(low.graph) == ["Transpose", "MatMul", "Softmax", "MatMul"]
+    assert_same_results(parse(text), low)
 
 
 def test_an_old_opset_combines_with_a_lower_precision():

@@ -52,6 +52,7 @@ CASES = [
         "y = GroupNormalization<num_groups=2>(x, g, v)",
         [18, 11, "GroupNormalization InstanceNormalization"],
     ),
+    (18, FIXED, "y = GroupNormalization<num_groups=2>(x, pair, pair)", [13]),
     (15, FREE, "y = BatchNormalization(x, g, g, g, v)", [9, "BatchNormalization"]),
     (
         13,

@@ -8,11 +8,13 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
-from graphopt.ir import DType, Node, Value
+from graphopt.analyses.emptiness import may_be_zero
+from graphopt.ir import DType, Node, Value, clone_graph
 from graphopt.passes.lowering.builder import Builder, lowering
 from graphopt.passes.lowering.products import swapped
+from graphopt.passes.lowering.reshaping import vanish_together
 from graphopt.rewrite.matching.attention_masks import extent
-from graphopt.symbolic import equal
+from graphopt.symbolic import equal, product
 
 _SWAP_HEADS = (0, 2, 1, 3)
 
@@ -157,6 +159,33 @@ def _whole_rows(mask: Value, heads: Heads) -> Value:
     lacking = edit.Sub(edit.size(heads.k, -2), edit.size(mask, -1))
     pads = edit.vector(*[0] * (2 * len(shape) - 1), lacking)
     return edit.Pad(mask, pads, edit.like(mask, -np.inf))
+
+
+@lowering("If")
+def unguarded_attention(node: Node, edit: Builder) -> list[Value] | None:
+    """The fusion's If keeps empty tensors from Attention. Its lowering takes them."""
+    busy, idle = ([*node.attributes[f"{name}_branch"]] for name in ("then", "else"))
+    if [inner.key for inner in busy] != ["Attention"] or len(idle) != 1 or node.outputs[1:]:
+        return None
+    (attention,), (other,) = busy, idle
+    q, k = attention.inputs[:2]
+    is_copy = other.key == "Identity" and other.inputs == [q]
+    value = other.attributes.get("value")
+    is_zero = other.key == "ConstantOfShape" and not (value and value.numpy().any())
+    if not (is_copy or is_zero) or attention.outputs[1:] or attention.optional(4):
+        return None
+    if not (edit.same_shape(other.output, q) and edit.same_shape(attention.output, q)):
+        return None
+    counts = [product(edit.known_shape(x)) for x in ([q] if is_copy else [q, k])]
+    for test in (node.inputs[0].produced_by("And") or node).inputs:
+        size = (cast := test.produced_by("Cast")) and cast.inputs[0].produced_by("Size")
+        dims = edit.shape(size.inputs[0]) if size else None
+        if dims is None:
+            return None
+        for dim in (dim for dim in dims if may_be_zero(edit, dim)):
+            if not any(vanish_together(dim, count) for count in counts):
+                return None
+    return edit.inline(clone_graph(attention.graph), [])
 
 
 @lowering("RotaryEmbedding")

@@ -64,7 +64,7 @@ def reshape_by_copied_zeros(node: Node, edit: Builder) -> Value | None:
     for axis, dim in enumerate(result):
         size = dim if isinstance(dim, int) else edit.slice(target, 0, axis, axis + 1)
         if may_be_zero(edit, dim) and asked[axis] != -1:
-            partners = (i for i in range(passed, len(source)) if _vanish_together(dim, source[i]))
+            partners = (i for i in range(passed, len(source)) if vanish_together(dim, source[i]))
             if (partner := next(partners, None)) is None:
                 return None
             place = partner + len(added)
@@ -93,7 +93,7 @@ def reshape_and_expand(node: Node, edit: Builder) -> Value | None:
     return edit.Expand(edit.Reshape(x, edit.Add(target, stand_ins)), kept)
 
 
-def _vanish_together(size: Dim, copied: Dim) -> bool:
+def vanish_together(size: Dim, copied: Dim) -> bool:
     """Whether the second is 0 whenever the first is."""
     if equal(size, copied):
         return True

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.ir import Node, SequenceType, Value, is_attached
 from graphopt.ops import is_pure
+from graphopt.passes.lowering.attention import unguarded_attention
 from graphopt.passes.lowering.builder import (
     ANY_OPERATOR,
     LOWERINGS,
@@ -108,6 +109,9 @@ class Fitter(Builder):
                 self._stranded.add(new)
             elif self._needs_recent_runtime(new):
                 any(self._apply(new, lowering) for lowering in _lowerings(new))
+            return True
+        owner = node.graph.owner if node.key == "Attention" else None
+        if owner is not None and owner.key == "If" and self._apply(owner, unguarded_attention):
             return True
         return any(self._apply(node, lowering) for lowering in _lowerings(node))
 
