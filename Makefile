@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-browser lint bench bench-faults fuzz fuzz-batches fuzz-files
+.PHONY: setup demo test test-browser lint bench bench-faults fuzz fuzz-batches fuzz-files conformance
 
 setup: $(READY)
 
@@ -36,6 +36,11 @@ fuzz: $(READY)
 
 fuzz-batches: $(READY)
 	$(BIN)/python -m tests.fuzzing.batches 10000
+
+conformance: $(READY)
+	$(BIN)/python -m tests.lowering.conformance 13 11 forbid
+	$(BIN)/python -m tests.lowering.round_trips 2000
+	$(BIN)/python docs/generate_operators.py --measure
 
 fuzz-files: $(READY)
 	$(BIN)/python -m tests.io.fuzzing 100000

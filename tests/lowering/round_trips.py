@@ -11,7 +11,7 @@ import onnx
 
 import graphopt
 from tests.fuzzing.cases import generate
-from tests.fuzzing.judge import Fault, Void, _blaming, _compare, original_runs
+from tests.fuzzing.judge import Fault, Void, _blaming, _compare, _keeps_to_spec, original_runs
 from tests.rewriting import operators
 from tests.support import open_session
 
@@ -25,7 +25,13 @@ FUSED = {
 def round_trip(seed):
     """'passed' and the fused operators that came back, or 'refused' and those in the way."""
     case = generate(seed, may_mutate=False)
-    expected, assume = original_runs(case), case.options.get("assume", ())
+    stored = {t.name: onnx.numpy_helper.to_array(t) for t in case.model.graph.initializer}
+    expected = {
+        trial: tensors
+        for trial, tensors in original_runs(case).items()
+        if _keeps_to_spec(case, stored | case.feeds[trial] | tensors)
+    }
+    assume = case.options.get("assume", ())
 
     def converted(model, opset):
         with _blaming("crash"):

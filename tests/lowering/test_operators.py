@@ -81,6 +81,13 @@ CASES = [
         "second, second, c) y = Reshape<allowzero=1>(x, s)",
         [13],
     ),
+    (
+        18,
+        "float[A, B, 4] x",
+        "f = Flatten<axis=2>(x) t = Relu(f) u = Softmax(t) a = Shape<end=2>(x) "
+        "s = Concat<axis=0>(a, last, second) y = Reshape<allowzero=1>(u, s)",
+        [13],
+    ),
     (18, FREE, "y, z, t = Split<axis=2, num_outputs=3>(x)", [13, 11, "Split"]),
     (18, FREE, "z, y = Split<axis=1>(x, parts)", [9, "Split", "Split Gather"]),
     (

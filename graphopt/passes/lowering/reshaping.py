@@ -83,9 +83,11 @@ def reshape_and_expand(node: Node, edit: Builder) -> Value | None:
     if not node.attributes.get("allowzero"):
         return None
     x, target = node.inputs
-    # Beside a -1, the specification allows no 0.
-    if Assumption.NONEMPTY in edit.unit.assumed or -1 in (edit.dims(target) or ()):
+    if Assumption.NONEMPTY in edit.unit.assumed:
         return edit.Reshape(x, target)
+    asked, result = edit.dims(target) or (), edit.shape(node.output)
+    if result and -1 in asked and isinstance(left := result[asked.index(-1)], int):
+        target = edit.Add(target, [left + 1 if size == -1 else 0 for size in asked])
     kept = edit.cast(edit.cast(target, DType.BOOL), DType.INT64)
     zeros = edit.Sub(1, kept)
     first = edit.cast(edit.Equal(edit.CumSum(zeros, np.array(0)), 1), DType.INT64)
