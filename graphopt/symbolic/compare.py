@@ -33,6 +33,8 @@ def less(a: Dim, b: Dim) -> bool | None:
 def equal(a: Dim, b: Dim) -> bool | None:
     if a == b:
         return True
+    if isinstance(a, Expr) and isinstance(b, Expr) and _read_other_namesakes(a, b):
+        return None
     difference = a - b
     if not isinstance(difference, Expr):
         return not difference
@@ -42,3 +44,8 @@ def equal(a: Dim, b: Dim) -> bool | None:
     if at_most is False or at_least is False:
         return False
     return True if at_most and at_least else None
+
+
+def _read_other_namesakes(a: Expr, b: Expr) -> bool:
+    """Each layer of a model has such pairs, and trying to relate them is slow and vain."""
+    return any(each.namesake for each in a.symbols ^ b.symbols)

@@ -27,6 +27,8 @@ from tests.fuzzing.growing import grow, is_handy
 from tests.fuzzing.mutation import mutate
 from tests.fuzzing.sizes import TRIALS, is_fixed, with_dim
 
+_ON_IMAGES = "Conv|Pool|Resize|Upsample|InstanceNormalization|Pad"
+
 
 class Case(NamedTuple):
     model: onnx.ModelProto
@@ -68,7 +70,7 @@ def _with_one_axis_resized(b, feeds):
     dims = ((x.name, x.type.tensor_type.shape.dim) for x in b.inputs)
     axes = [(name, axis) for name, each in dims for axis, dim in enumerate(each) if dim.dim_param]
     # ONNX Runtime crashes the process on an empty image.
-    may_empty = not any(re.search("Conv|Pool|Resize", node.op_type) for node in b.root.nodes)
+    may_empty = not any(re.search(_ON_IMAGES, node.op_type) for node in b.root.nodes)
     sources, found = sorted(feeds.keys() - {WILD_TRIAL}), {}
     for trial in range(TRIALS, TRIALS + 3) if len(axes) > 1 and sources else ():
         feed, (name, axis) = feeds[b.choice(sources)], b.choice(axes)
