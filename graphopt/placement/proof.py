@@ -120,9 +120,9 @@ class Proof:
             return Fault(
                 None, "a constant is computed in a way that can't be followed", telling=False
             )
-        faults += (fault for rank in self.ranks for fault in (*rank.faults, *rank.risks.values()))
-        first = min(faults, key=Fault.order, default=None)
-        return first and next((f for f in faults if f.node is first.node and f.telling), first)
+        faults += (fault for rank in self.ranks for fault in rank.faults)
+        faults = faults or [fault for rank in self.ranks for fault in rank.risks.values()]
+        return min(faults, key=Fault.order, default=None)
 
     def _wrong_outputs(self) -> Iterator[Fault]:
         values = self.interface.original.model.graph.outputs

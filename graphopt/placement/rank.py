@@ -42,7 +42,7 @@ class Rank(Tracer):
         self.number, self.count = place
         self.known.update(inputs)
         self.faults: list[Fault] = []  # Those that matter even if no output depends on them.
-        # Lost nodes that demand something of the sizes, and so may fail where the original runs.
+        # Every lost node. Even one that no output needs may fail where the original runs.
         self.risks: dict[Node, Fault] = {}
         self.skips_collectives = False  # Then the other ranks only seem to be stuck.
         # By name: the original's weight, as its node reads it, and this rank's part of that.
@@ -62,8 +62,7 @@ class Rank(Tracer):
                 else:
                     yield from self._exchange(node)
             except LostError as error:
-                if node in self.inference.conditions:
-                    self.risks[node] = error.fault._replace(telling=False)
+                self.risks[node] = error.fault._replace(telling=False)
                 self.known.update(dict.fromkeys(node.outputs, error.fault))
             self.known.pop(ABSENT, None)
 

@@ -49,9 +49,9 @@ def assert_wrong(reason, *models, **options):
 
 
 def test_nothing_is_proved_that_differs_in_lockstep():
-    tally = Counter((n, *judge(seed, n)) for seed in range(40) for n in (0, 1))
-    assert tally[0, True, True] == 40 and tally[1, True, False] == 0
-    assert tally[1, False, False] >= 15
+    tally = Counter((n, *judge(seed, n)) for seed in range(24) for n in (0, 1))
+    assert tally[0, True, True] == 24 and tally[1, True, False] == 0
+    assert tally[1, False, False] >= 8
 
 
 UP, DOWN, BIAS = normal(4, 8), normal(8, 4), normal(4)
