@@ -199,3 +199,11 @@ def test_a_target_that_a_caller_may_override_needs_freezing():
         graphopt.optimize(model, shapes={"x": ["N", 2, 4]})
     report = graphopt.optimize(model, shapes={"x": ["N", 2, 4]}, freeze_initializers=True).report
     assert report.outputs[0].type == "float32[N, 8]"
+
+
+def test_opset_7_repeats_a_token_without_expand():
+    model = parse(
+        "(float[1,2] x) => (float[1,3] y) <float[1,1] t = {7}> { y = Concat<axis=1>(t, x) }", 7
+    )
+    freed = graphopt.optimize(model, shapes={"x": ["N", 2]}).to_proto()
+    assert open_session(freed).run(None, {"x": np.ones((2, 2), "f")})[0].tolist() == [[7, 1, 1]] * 2
