@@ -54,6 +54,7 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "merge-computed-reshapes",
         "gather-repeats",
         "fold-into-weights",
+        "fold-input-scaling",
         "merge-into-products",
         "hoist-elementwise",
         "hoist-slices",

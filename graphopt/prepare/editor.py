@@ -112,13 +112,18 @@ class Editor(Rewriter):
             return x
         if (view := view_between(source, result)) is not None:
             return view.of(x, self)
-        lacking = [d for d in result if next(self.catalog.vectors((d,)), None) is None]
-        if len(lacking) == 1:
-            return self.add(
-                "Reshape", x, self.sizes(tuple(-1 if d in lacking else d for d in result))
-            )
-        literal = self.opset >= ALLOWZERO_OPSET and any(may_be_zero(self, d) for d in result)
-        return self.add("Reshape", x, self.sizes(result), allowzero=literal or None)
+        # A target's 0 copies a dim, unless allowzero says otherwise. A -1 can stand for one size.
+        zeros = [axis for axis, dim in enumerate(result) if may_be_zero(self, dim)]
+        lacking = [
+            a for a, dim in enumerate(result) if not any(True for _ in self.catalog.vectors((dim,)))
+        ]
+        if not lacking and zeros and self.opset >= ALLOWZERO_OPSET:
+            return self.add("Reshape", x, self.sizes(result), allowzero=1)
+        left_over = lacking[:1] or (zeros if len(zeros) == 1 else [])
+        target = tuple(-1 if axis in left_over else dim for axis, dim in enumerate(result))
+        if 0 in target:
+            raise self.stuck("has an empty tensor, which this opset can't reshape")
+        return self.add("Reshape", x, self.sizes(target))
 
     def restate(self, setting: str, position: int, entry: Value | int, dtype: DType) -> None:
         """Change one element of a setting of the root, be that an attribute or an input."""

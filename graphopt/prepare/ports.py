@@ -41,8 +41,9 @@ class PortOptions(NamedTuple):
 
     @property
     def passes(self) -> tuple[str, ...]:
-        """Those that carry the new types through the graph."""
-        return ("narrow-integers",) if DType.INT32 in map(dtype_named, self.dtype.values()) else ()
+        """Those that carry these edits into the graph."""
+        narrows = DType.INT32 in map(dtype_named, self.dtype.values())
+        return ("narrow-integers",) * narrows + ("fold-input-scaling",) * bool(self.scale)
 
 
 class Conversion(NamedTuple):

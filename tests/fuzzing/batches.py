@@ -100,7 +100,9 @@ def _fixed(model, feed, choose):
     stays_dynamic = choose.random() < 0.3
     for value in model.graph.input:
         for index, dim in enumerate(value.type.tensor_type.shape.dim if value.name in feed else ()):
-            is_named = name and dim.dim_param == name
+            is_named = (
+                name and dim.dim_param == name and feed[value.name].shape[index] == shape[axis]
+            )
             if is_named:
                 axes.setdefault(value.name, index)
             if is_named or axes.get(value.name) == index or not stays_dynamic:

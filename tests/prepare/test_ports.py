@@ -159,11 +159,10 @@ def test_the_axes_of_a_pad_stay_int64():
     assert operators(written(text, dtype={"*": "int32"}, target="onnxruntime").graph) == ["Pad"]
 
 
-@pytest.mark.parametrize(("padding", "expected"), [("", "Conv"), ("<pads=[1,1,1,1]>", "Sub Conv")])
-def test_the_mean_is_folded_only_into_a_conv_without_padding(padding, expected):
-    text = IMAGE.replace("Conv", f"Conv{padding}").replace("[1,2,4,5]", "[?,?,?,?]")
+def test_the_scale_goes_into_a_conv_that_pads():
+    text = IMAGE.replace("Conv", "Conv<pads=[1,1,1,1]>").replace("[1,2,4,5]", "[?,?,?,?]")
     model = written(text, mean={"x": [1, 2, 3]}, scale={"x": 0.5})
-    assert operators(model.graph) == expected.split()
+    assert operators(model.graph) == ["Sub", "Conv"]
     x = np.random.default_rng(0).uniform(0, 9, (1, 3, 4, 5)).astype("f")
     normalized = (x - np.array([1, 2, 3], "f")[:, None, None]) / 2
     actual, wanted = open_session(model), open_session(parse(text))

@@ -100,7 +100,8 @@ class Rows:
         value = edit.reshape(value, source, (*head, *have, *tail))
         if have != want:
             factors = [1 if a == b else b for a, b in zip(have, want, strict=True)]
-            value = edit.add("Expand", value, edit.sizes((*factors, *(1,) * len(tail))))
+            repeats = edit.sizes((*(1,) * len(head), *factors, *(1,) * len(tail)))
+            value = edit.add("Expand" if edit.has_operator("Expand") else "Tile", value, repeats)
         return edit.reshape(value, (*head, *want, *tail), (*head, product(want), *tail))
 
     def first_row(self, value: Value, shape: Shape, place: Place) -> tuple[Value, Shape]:
