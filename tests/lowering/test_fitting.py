@@ -133,6 +133,16 @@ def test_a_lowering_that_leads_nowhere_leaves_nothing_behind():
     assert (operators(result.graph), list(result.graph.initializer)) == (["Mish"], [])
 
 
+def test_a_forbidden_node_that_stays_comes_with_the_reason():
+    model = parse("(bool[N] c, float[N] a, float[N] b) => (float[N] y) { y = Where(c, a, b) }")
+    note, error = graphopt.optimize(
+        model, gates=graphopt.Gates(forbid_ops=["Where"])
+    ).report.findings
+    assert (error.code, note.severity) == ("forbidden-operator", "note")
+    assert "--assume finite" in note.details[0]
+    assert_same_results(model, lowered(model, forbid=["Where"], assume=["finite"]))
+
+
 def test_asking_whether_a_node_can_be_replaced_changes_nothing():
     model = read_model(parse("(float[N] x) => (int64[1, ?] y) { t = Mish(x) y = NonZero(t) }"))
     fitter = Fitter(Unit(model, target=Target(forbidden=("Mish", "NonZero"))))

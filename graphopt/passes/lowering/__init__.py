@@ -20,8 +20,9 @@ from graphopt.passes.lowering import (  # noqa: F401
     quantization,
     recurrences,
     reductions,
-    resampling,
     reshaping,
+    resizing,
+    sampling,
     spectral,
     windows,
 )

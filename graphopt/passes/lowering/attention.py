@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
 
 from graphopt.analyses.emptiness import may_be_zero
@@ -132,7 +131,7 @@ def _bias(node: Node, heads: Heads, offset: Value) -> tuple[Value | None, Value 
         offset = edit.Sub(lengths, edit.size(heads.q, 2))
     allowed += heads.window(offset, left, 0 if node.attributes.get("is_causal") else right)
     may_die = lengths is not None or left >= 0
-    lowest = float(ml_dtypes.finfo(edit.known_dtype(heads.q).numpy).min)
+    lowest = -edit.largest(heads.q)
     if mask is not None:
         if edit.known_rank(mask) > edit.known_rank(heads.q):
             mask = edit.Squeeze(mask, axes=[1])

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias, TypeVar
 
+import ml_dtypes
 import numpy as np
 from onnx import defs
 
@@ -112,6 +113,10 @@ class Builder(Rewriter):
     def like(self, value: Value, data: Any) -> Value:
         """A constant of the value's element type."""
         return self.constant(np.array(data).astype(self.known_dtype(value).numpy))
+
+    def largest(self, value: Value) -> float:
+        """The largest finite number of the value's float type."""
+        return float(ml_dtypes.finfo(self.known_dtype(value).numpy).max)  # type: ignore[no-untyped-call]
 
     def cast(self, value: Value, dtype: DType) -> Value:
         return value if self.dtype(value) is dtype else self.Cast(value, to=dtype)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphopt.ir import Graph, Node, SequenceType, Value, clone_graph
+from graphopt.ir import Graph, Node, SequenceType, Value, clone_graph, tensors_in
+from graphopt.ops import is_pure
 from graphopt.passes.cleanup.containers import items_of
 from graphopt.passes.lowering.builder import Builder, CannotLowerError, lowering, require
 
@@ -19,7 +20,8 @@ def unrolled_loop(node: Node, edit: Builder) -> list[Value]:
     """A copy of the body for each trip."""
     (body,), count, condition = node.subgraphs, node.optional(0), node.optional(1)
     trips = edit.scalar(count) if count else None
-    require(trips is not None, "its number of trips isn't fixed")
+    if trips is None:
+        raise CannotLowerError("its number of trips isn't fixed")
     goes_on = body.outputs[0]
     while copy := goes_on.produced_by("Identity"):
         goes_on = copy.inputs[0]
@@ -68,7 +70,7 @@ def _trips(count: int, body: Graph) -> range:
     nodes = list(body.walk())
     is_short = 0 < count <= MAX_TRIPS and count * len(nodes) <= MAX_UNROLLED_NODES
     require(is_short, f"it makes {count} trips of {len(nodes)} nodes")
-    require(not any(node.pinned for node in nodes), "it writes to a buffer")
+    require(all(map(is_pure, nodes)), "its body is random, communicates or writes")
     return range(count)
 
 
@@ -110,6 +112,7 @@ def _items(sequence: Value, edit: Builder) -> list[Value]:
     x, axis, count = split.inputs[0], split.attributes.get("axis", 0), len(type_.items)
     if split.optional(1) is None and not split.attributes.get("keepdims", 1):
         return [edit.Gather(x, np.array(index), axis=axis) for index in range(count)]
-    sizes = [getattr(item, "shape", None) and item.shape[axis] for item in type_.items]
+    shapes = [tensor.shape for item in type_.items for tensor in tensors_in(item)]
+    sizes = [shape[axis] if shape else None for shape in shapes]
     require(all(isinstance(size, int) for size in sizes), "its items have no fixed sizes")
     return edit.add_node("Split", [x], count, axis=axis, split=sizes).outputs

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from onnx import defs
+
 from graphopt.ir import DType, Node, Value
 from graphopt.ops import is_pure
 from graphopt.ops.core.signatures import schema_of
@@ -55,7 +59,7 @@ def _computed_in(wider: DType, node: Node, edit: Builder) -> list[Value] | None:
     if dtype is wider or not wider.holds_every(dtype) or not _gives_the_same(node, dtype, wider):
         return None
 
-    def shares_type(formals: list, index: int) -> bool:  # type: ignore[type-arg]
+    def shares_type(formals: Sequence[defs.OpSchema.FormalParameter], index: int) -> bool:
         return bool(formals[min(index, len(formals) - 1)].type_str == variable)
 
     inputs = [
@@ -72,7 +76,7 @@ def _gives_the_same(node: Node, dtype: DType, wider: DType) -> bool:
     if node.key in _MOVING:
         return True
     if node.key in ("ScatterElements", "ScatterND"):
-        return node.attributes.get("reduction", "none") == "none"
+        return node.attributes.get("reduction") in (None, "none")
     if dtype.is_float:
         return is_pure(node) and not any(word in node.op_type for word in _TYPED)
     return node.key in _WRAPPING and wider.is_integer

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
@@ -54,7 +53,7 @@ def is_nan(node: Node, edit: Builder) -> Value:
 def is_inf(node: Node, edit: Builder) -> Value:
     """x > the largest float, or x < the lowest"""
     (x,) = node.inputs
-    most = float(ml_dtypes.finfo(edit.known_dtype(x).numpy).max)
+    most = edit.largest(x)
     above = edit.Greater(x, most if attribute_of(node, "detect_positive") else np.inf)
     return edit.Or(above, edit.Less(x, -most if attribute_of(node, "detect_negative") else -np.inf))
 

@@ -57,7 +57,7 @@ def _function(node: Node, edit: Builder) -> FunctionProto | None:
         text = schema.get_context_dependent_function(_proto(node).SerializeToString(), types)  # type: ignore[attr-defined]
         function = FunctionProto.FromString(text)
     else:
-        function = schema.function_body  # type: ignore[attr-defined]
+        function = schema.function_body
     if function is None or not function.node:
         return None
     function.domain = "body"
@@ -74,5 +74,5 @@ def _proto(node: Node) -> NodeProto:
 def _type_proto(type_: Type) -> TypeProto:
     if not isinstance(type_, TensorType) or not type_.dtype:
         return TypeProto()
-    dims = type_.shape and [dim if isinstance(dim, int) else None for dim in type_.shape]
-    return helper.make_tensor_type_proto(type_.dtype, dims)
+    dims = [dim if isinstance(dim, int) else None for dim in type_.shape or ()]
+    return helper.make_tensor_type_proto(type_.dtype, None if type_.shape is None else dims)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from itertools import accumulate, pairwise
 
-import ml_dtypes
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
@@ -72,7 +71,7 @@ def _attended(
         queries = edit.unsqueeze(edit.positions(heads.q, 2), [1])
         is_last = edit.Equal(queries, edit.Sub(edit.size(heads.q, 2), 1))
         seen = edit.Or(*heads.window(offset, -1, 0), is_last)
-        lowest = float(ml_dtypes.finfo(edit.known_dtype(scores).numpy).min)
+        lowest = -edit.largest(scores)
         future = heads.bias([seen], lowest)
         bias = edit.Add(bias, future) if bias else future
     weights = edit.Softmax(edit.Add(scores, bias) if bias else scores, axis=-1)

@@ -78,8 +78,8 @@ def reshape_by_copied_zeros(node: Node, edit: Builder) -> Value | None:
 
 
 @lowering("Reshape")
-def reshape_and_expand(node: Node, edit: Builder) -> Value | None:
-    """The first 0 of the target becomes -1 and the others 1, which an Expand makes 0 again."""
+def reshape_with_stand_ins(node: Node, edit: Builder) -> Value | None:
+    """An empty tensor is padded so that 1 can stand in for each 0, and is then sliced again."""
     if not node.attributes.get("allowzero"):
         return None
     x, target = node.inputs
@@ -88,11 +88,18 @@ def reshape_and_expand(node: Node, edit: Builder) -> Value | None:
     asked, result = edit.dims(target) or (), edit.shape(node.output)
     if result and -1 in asked and isinstance(left := result[asked.index(-1)], int):
         target = edit.Add(target, [left + 1 if size == -1 else 0 for size in asked])
-    kept = edit.cast(edit.cast(target, DType.BOOL), DType.INT64)
-    zeros = edit.Sub(1, kept)
-    first = edit.cast(edit.Equal(edit.CumSum(zeros, np.array(0)), 1), DType.INT64)
-    stand_ins = edit.Mul(zeros, edit.Sub(1, edit.Mul(first, 2)))
-    return edit.Expand(edit.Reshape(x, edit.Add(target, stand_ins)), kept)
+    sizes = edit.Max(target, 1)
+    is_left = edit.cast(edit.Less(target, 0), DType.INT64)
+    count = edit.ReduceProd(sizes)
+    if -1 in (edit.dims(target) or [-1]):
+        # For a -1 beside a 0, ONNX Runtime divides the sizes that aren't 0.
+        given = edit.ReduceProd(edit.Max(edit.Shape(x), 1))
+        count = edit.Where(edit.Greater(edit.ReduceMax(is_left), 0), given, count)
+    has_zero = edit.cast(edit.Equal(edit.ReduceMin(edit.Abs(target)), 0), DType.INT64)
+    padded = edit.Pad(edit.Reshape(x, [-1]), edit.vector(0, edit.Mul(count, has_zero)))
+    whole = edit.Reshape(padded, edit.Sub(sizes, edit.Mul(is_left, 2)))
+    ends = edit.Add(target, edit.Mul(is_left, END))
+    return edit.Slice(whole, edit.Mul(target, 0), ends)
 
 
 def vanish_together(size: Dim, copied: Dim) -> bool:

@@ -238,9 +238,8 @@ def known_value(node: Node, edit: Builder) -> list[Value | None] | None:
     """A result that inference has computed needs no operator."""
     if not is_pure(node):
         return None
-    return [
-        tensor and edit.constant(tensor) for tensor in (edit.fact(v).constant for v in node.outputs)
-    ]
+    known = (edit.fact(value).constant for value in node.outputs)
+    return [None if tensor is None else edit.constant(tensor) for tensor in known]
 
 
 def _lowerings(node: Node) -> Iterator[Lowering]:

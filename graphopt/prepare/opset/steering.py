@@ -45,6 +45,8 @@ def run_fitted(
             fact = units[0].analysis(Inference).fact
             if left := [*findings_of(misfits), *flaws_of(units[0].model.graph, target, fact)]:
                 raise UnfitError(left)
+        explained = findings_of([misfit for misfit in misfits if misfit.obstacle])
+        units[0].findings += [finding._replace(severity="note") for finding in explained]
     for unit, is_lowered in zip(units, lowered, strict=True):
         _set_ir_version(unit, versions.ir_version, is_lowered)
 
@@ -66,6 +68,10 @@ def lower_opset(unit: Unit, opset: int) -> None:
     # A model that is half converted can't be run, so a replay never stops inside.
     limit, journal.limit = journal.limit, None
     _inline_functions(unit)
+    for function in model.functions:
+        if function.opsets.get("", 0) > opset:
+            message = f"the function {function.source.name} can't be inlined, to lower its opset"
+            raise ModelError(message, Code.LOWERING_FAILED)
     model.opsets[""] = unit.edit.opset = opset
     fitter = Fitter(unit)
     if fitter.fit(fitter.is_too_new):

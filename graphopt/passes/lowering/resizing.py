@@ -1,14 +1,13 @@
-"""Resize and GridSample."""
+"""Resize."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
-from itertools import product
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Node, Value
+from graphopt.ir import Array, Node, Value
 from graphopt.ops.core.signatures import attribute_of
 from graphopt.passes.lowering.builder import Builder, CannotLowerError, lowering, require
 
@@ -96,7 +95,7 @@ def _scales(node: Node, edit: Builder) -> Array:
     if given is not None:
         scales[axes] = edit.known_ints(given)
     elif sizes is not None and policy != "stretch":
-        wanted = np.array(edit.known_ints(sizes), _F) / _F([edit.known_size(x, a) for a in axes])
+        wanted = np.divide(edit.known_ints(sizes), [edit.known_size(x, a) for a in axes], dtype=_F)
         scales[axes] = wanted.min() if policy == "not_larger" else wanted.max()
     else:
         for axis in (axis for axis in axes if before[axis] != after[axis]):
@@ -145,70 +144,3 @@ def _taps(node: Node, places: Array, scale: np.float32, size: int) -> Iterator[t
     if attribute_of(node, "exclude_outside") and (is_cubic or smooths):
         weights *= (indices >= 0) & (indices < size)
     return zip(indices.clip(0, size - 1), weights / weights.sum(axis=0), strict=True)
-
-
-@lowering("GridSample")
-def grid_sample(node: Node, edit: Builder) -> Value:
-    """A weighted sum, over the corners of each cell, of GatherElements from the flat image."""
-    x, grid = node.inputs
-    dtype, (batch, channels, *sizes) = edit.known_dtype(x), edit.sizes(x)
-    require(dtype.is_float, f"it samples {dtype}")
-    flat = edit.reshape(x, batch, channels, edit.product(sizes))
-    places = edit.sizes(grid)[1:-1]
-    points = edit.reshape(edit.widened(grid), batch, 1, count := edit.product(places), len(sizes))
-    axes = [
-        _neighbours(node, edit.Gather(points, np.array(len(sizes) - 1 - axis), axis=3), size, edit)
-        for axis, size in enumerate(sizes)
-    ]
-    terms = []
-    for corner in product(*axes):
-        indices, weights = zip(*corner, strict=True)
-        offsets = indices[0]
-        for index, size in zip(indices[1:], sizes[1:], strict=True):
-            offsets = edit.Add(edit.Mul(offsets, size), index)
-        offsets = edit.Expand(offsets, edit.vector(batch, channels, count))
-        weight = edit.cast(reduce(edit.Mul, weights), dtype)
-        term = edit.Mul(edit.GatherElements(flat, offsets, axis=2), weight)
-        terms.append(edit.Where(edit.Equal(weight, 0), 0, term))  # Though the pixel is infinite.
-    return edit.reshape(reduce(edit.Add, terms), batch, channels, *places)
-
-
-def _neighbours(node: Node, grid: Value, count: Value, edit: Builder) -> list[tuple[Value, Value]]:
-    """Along one axis, the index and the weight of each pixel that a point draws on."""
-    size, aligns = edit.cast(count, edit.dtype(grid)), attribute_of(node, "align_corners")
-    last, padding = edit.Sub(size, 1), attribute_of(node, "padding_mode")
-    if aligns:
-        place = edit.Mul(edit.Div(edit.Add(grid, 1), 2), last)
-    else:
-        place = edit.Div(edit.Sub(edit.Mul(edit.Add(grid, 1), size), 1), 2)
-    low = edit.Floor(place)
-    rest = edit.Sub(place, low)
-    match attribute_of(node, "mode").removeprefix("bi"):
-        case "nearest":
-            taps = [(edit.Round(place), edit.like(place, 1))]
-        case "linear":
-            taps = [(low, edit.Sub(1, rest)), (edit.Add(low, 1), rest)]
-        case _:
-            taps = [(edit.Add(low, step), _cubic(rest, step, edit)) for step in (-1, 0, 1, 2)]
-    neighbours = []
-    for pixel, weight in taps:
-        if padding == "reflection":
-            edge, span = (0, edit.Max(last, 1)) if aligns else (0.5, size)
-            phase = edit.Mod(edit.Abs(edit.Add(pixel, edge)), edit.Mul(span, 2), fmod=1)
-            pixel = edit.Sub(edit.Sub(span, edit.Abs(edit.Sub(phase, span))), edge)
-        # A comparison, so that NaN too gives an index that is in range.
-        inside = edit.Min(edit.Where(edit.Greater(pixel, 0), pixel, 0), last)
-        if padding == "zeros":
-            weight = edit.Where(edit.Equal(inside, pixel), weight, 0)
-        neighbours.append((edit.cast(inside, DType.INT64), weight))
-    return neighbours
-
-
-def _cubic(rest: Value, step: int, edit: Builder) -> Value:
-    """The weight of the pixel that is `step` after the one below the point."""
-    a, d = -0.75, edit.Abs(edit.Sub(rest, step))
-    coefficients = (a + 2, -(a + 3), 0, 1) if step in (0, 1) else (a, -5 * a, 8 * a, -4 * a)
-    total = edit.like(d, coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = edit.Add(edit.Mul(total, d), coefficient)
-    return total
