@@ -176,6 +176,8 @@ def _integer_levels(
     if not gains_time and not all(_is_read_only_by(use.weight, readers) for use in uses):
         return [], "other nodes read its weight"
     levels = [*((Level.INT8, Level.INT8_ROWS) if gains_time else ()), Level.INT8_WEIGHTS]
+    if gains_time and products[0].matrix.depth >= 2 * products[0].matrix.channels:
+        del levels[0]
     if all(use.matrix.tensor.dtype is DType.FLOAT for use in uses):
         levels.append(Level.FLOAT16_WEIGHTS)
     if asked is Level.INT8:
