@@ -12,9 +12,9 @@ from graphopt.ir import ABSENT, DType, Graph, Node, Tensor, Value
 from graphopt.ir.views import rows_of
 from graphopt.ops import Trait, has_trait
 
-WEIGHT_ELEMENTS = 1024  # A smaller constant saves less than the nodes around it take.
+_WEIGHT_ELEMENTS = 1024  # A smaller constant saves less than the nodes around it take.
 
-_HUGE = 8192.0  # Masks start at -10000. A few times this overflows float16.
+HUGE = 8192.0  # Masks start at -10000. A few times this overflows float16.
 _COARSE = 1024.0  # From here on, float16 holds no fractions.
 _TINY = 2.0**-14  # The least normal float16. Epsilons are below it.
 
@@ -52,10 +52,13 @@ def is_product(node: Node) -> bool:
 
 
 def is_weight(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.dtype.is_float and tensor.size >= WEIGHT_ELEMENTS
+    """A matrix or a kernel, and not a bias or a gain."""
+    if tensor is None or not tensor.dtype.is_float or tensor.size < _WEIGHT_ELEMENTS:
+        return False
+    return tensor.size > max(tensor.shape)
 
 
-def magnitude(tensor: Tensor) -> float:
+def _magnitude(tensor: Tensor) -> float:
     """The largest absolute value. NaN counts as infinite."""
     largest = 0.0
     for _, run in rows_of(tensor, 1) if tensor.size else ():
@@ -188,7 +191,7 @@ class Fragility:
 def need_of_constant(tensor: Tensor) -> Need:
     if not tensor.dtype.is_float or tensor.dtype.bits < 16 or not tensor.available:
         return Need.CARE
-    largest = magnitude(tensor)
-    if largest >= _HUGE:
+    largest = _magnitude(tensor)
+    if largest >= HUGE:
         return Need.RANGE
     return Need.CARE if largest > _COARSE or 0 < largest < _TINY else Need.NOTHING

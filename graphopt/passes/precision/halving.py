@@ -24,10 +24,16 @@ def surroundings(
     ask = fragility.ask
     graphs = list(editable_graphs(ask.unit))
     nodes = [node for graph in graphs for node in graph]
+    # A layer may be kept because its input overflows, so what computes that input stays too.
+    feeding = {value.producer for node in others for value in node.inputs}
     free = [
         node
         for node in nodes
-        if node not in layers and node not in others and not node.pinned and node.outputs
+        if node not in layers
+        and node not in others
+        and node not in feeding
+        and not node.pinned
+        and node.outputs
         if ask.dtype(node.output) is DType.FLOAT
         and not (kept.covers(node) or fragility.objection_to_half(node))
     ]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import numpy as np
 
-from graphopt.ir import Array, ArrayTensor, DType, Node, Tensor, Value, is_visible
-from graphopt.passes.precision.fragility import Need, magnitude, need_of_constant
+from graphopt.ir import ArrayTensor, DType, Node, Tensor, Value, is_visible
+from graphopt.passes.precision.blocks import BLOCK, Int4, in_columns, in_rows
+from graphopt.passes.precision.fragility import HUGE, Need, need_of_constant
 from graphopt.passes.precision.layers import RULE, Layer, Use, refusal_at
 from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.rounding import BLOCK, LEAST_SCALE, Int4, Int8, Matrix
-from graphopt.passes.precision.streams import StreamedTensor, halved, packed, transposed
+from graphopt.passes.precision.rounding import LEAST_SCALE, Int8, Matrix
+from graphopt.passes.precision.streams import halved, transposed
 from graphopt.rewrite import Rewriter
 
-_LARGEST = 1e30  # Beyond it a weight holds a mask, an infinity or NaN.
 _INT8_ACCUMULATION = 4  # MatMulNBits may round its input to int8, a block at a time.
 
 
@@ -33,14 +33,14 @@ class Quantizer:
         if not layer.uses:
             done = self.edit.attempt(RULE, layer.nodes[0], self._scores)
             return (lowest, None) if done else (Level.FLOAT, refusal_at(layer.nodes[0], self.edit))
-        if not all(self._is_in_range(use.matrix, lowest) for use in layer.uses):
-            return Level.FLOAT, f"its weight is out of range for {lowest}"
         levels, reason = list(layer.levels[layer.levels.index(lowest) :]), None
         standing = {node: node for node in layer.nodes}  # A node may have several weights.
         for use in layer.uses:
-            while levels[0] is not Level.FLOAT:
+            while (level := levels[0]) is not Level.FLOAT:
                 node = standing[use.node]
-                if successor := self._attempt(use._replace(node=node), levels[0]):
+                if not self._is_in_range(use.matrix, level):
+                    reason = reason or f"its weight is out of range for {level}"
+                elif successor := self._attempt(use._replace(node=node), level):
                     standing[use.node] = successor
                     break
                 reason = reason or refusal_at(node, self.edit)
@@ -48,11 +48,12 @@ class Quantizer:
         return levels[0], reason
 
     def _is_in_range(self, matrix: Matrix, level: Level) -> bool:
+        """A mask, an infinity or NaN would leave no digits for the weights beside it."""
         if level is Level.FLOAT16_WEIGHTS:
             return need_of_constant(matrix.tensor) is Need.NOTHING
         if level is Level.INT4:
-            return magnitude(matrix.tensor) < _LARGEST
-        return float(self._rounded(matrix, level).scales.max()) < _LARGEST
+            return need_of_constant(matrix.tensor) is not Need.RANGE
+        return float(self._rounded(matrix, level).scales.max()) * 127 < HUGE
 
     def _attempt(self, use: Use, level: Level) -> Node | None:
         """The node that then gives the results, or None if the rewriter refuses."""
@@ -78,10 +79,8 @@ class Quantizer:
 
     def _product(self, use: Use, level: Level, x: Value) -> Value:
         match level:
-            case Level.INT4 if "com.microsoft" in self.edit.target.domains:
-                return self._nbits_product(use, x)
             case Level.INT4:
-                return self._dequantized_product(use, x)
+                return self._int4_product(use, x)
             case Level.INT8 | Level.INT8_ROWS:
                 return self._integer_product(use, level, x)
         return self.edit.add("MatMul", x, self._restored(use, level, 0))
@@ -90,10 +89,10 @@ class Quantizer:
         if level is Level.INT4:
             return self._int4_rows(use)
         axis = use.node.attributes.get("axis", 0) % 2
-        parts = self._stored(use, level, 1 - axis)
-        return self._widened(
-            [self.edit.add("Gather", p, use.node.inputs[1], axis=axis) for p in parts]
-        )
+        edit, indices = self.edit, use.node.inputs[1]
+        data, *scales = self._stored(use, level, 1 - axis)
+        rows = edit.add("Gather", data, indices, axis=axis)
+        return self._widened([rows, *(edit.add("Gather", each, indices) for each in scales)])
 
     def _as_gemm(self, node: Node, product: Callable[[Value], Value]) -> Value:
         """The product, with what a Gemm does around it."""
@@ -183,72 +182,33 @@ class Quantizer:
 
     # int4
 
-    def _nbits_product(self, use: Use, x: Value) -> Value:
-        weight = Int4(use.matrix)
-        shape = use.matrix.channels, weight.blocks, BLOCK // 2
-        return self.edit.add(
+    def _int4_product(self, use: Use, x: Value) -> Value:
+        """In float32. ONNX Runtime would cast float16 scales, and then give zeros."""
+        edit, matrix, x = self.edit, use.matrix, self._cast(x, DType.FLOAT)
+        if "com.microsoft" not in edit.target.domains:
+            parts = self._int4(use, in_columns(matrix))
+            restored = edit.add("DequantizeLinear", *parts, axis=0, block_size=BLOCK)
+            return edit.add("MatMul", x, restored)
+        return edit.add(
             "com.microsoft::MatMulNBits",
             x,
-            *self._int4_by_channel(use, shape, self.edit.dtype(x)),
-            K=use.matrix.depth,
-            N=use.matrix.channels,
+            *self._int4(use, in_rows(matrix, by_block=True)),
+            K=matrix.depth,
+            N=matrix.channels,
             bits=4,
             block_size=BLOCK,
             accuracy_level=_INT8_ACCUMULATION,
         )
 
     def _int4_rows(self, use: Use) -> Value:
-        shape = use.matrix.channels, use.matrix.depth // 2
-        codes, *rest = self._int4_by_channel(use, shape, DType.FLOAT)
-        return self.edit.add(
-            "com.microsoft::GatherBlockQuantized",
-            codes,
-            use.node.inputs[1],
-            *rest,
-            gather_axis=0,
-            quantize_axis=1,
-            block_size=BLOCK,
-        )
+        codes, *rest = self._int4(use, in_rows(use.matrix, by_block=False))
+        inputs = codes, use.node.inputs[1], *rest
+        settings = {"gather_axis": 0, "quantize_axis": 1, "block_size": BLOCK}
+        return self.edit.add("com.microsoft::GatherBlockQuantized", *inputs, **settings)
 
-    def _int4_by_channel(self, use: Use, shape: tuple[int, ...], dtype: DType) -> list[Value]:
-        """Codes, scales and zero points in ONNX Runtime's layout: a channel to a row of bytes."""
-        weight, channels = Int4(use.matrix), use.matrix.channels
-        codes, pairs = weight.codes(whole_blocks=True), -(-weight.blocks // 2)
-
-        def zeros() -> Iterator[Array]:
-            yield np.pad(weight.zeros.T, ((0, 0), (0, weight.blocks % 2)))
-
-        return self._int4_parts(
-            use,
-            packed(codes if use.matrix.axis else transposed(codes), DType.UINT8, shape),
-            StreamedTensor(
-                dtype, (channels, weight.blocks), lambda: [weight.scales.T.astype(dtype.numpy)]
-            ),
-            packed(
-                StreamedTensor(DType.UINT8, (channels, 2 * pairs), zeros),
-                DType.UINT8,
-                (channels, pairs),
-            ),
-        )
-
-    def _dequantized_product(self, use: Use, x: Value) -> Value:
-        weight, dtype, matrix = Int4(use.matrix), self.edit.dtype(x), use.matrix
-        codes, blocks = weight.codes(whole_blocks=False), (weight.blocks, matrix.channels)
-        codes = transposed(codes) if matrix.axis else codes
-        parts = self._int4_parts(
-            use,
-            packed(codes, DType.UINT4, codes.shape),
-            StreamedTensor(dtype, blocks, lambda: [weight.scales.astype(dtype.numpy)]),
-            packed(
-                StreamedTensor(DType.UINT8, blocks, lambda: [weight.zeros]), DType.UINT4, blocks
-            ),
-        )
-        restored = self.edit.add("DequantizeLinear", *parts, axis=0, block_size=BLOCK)
-        return self.edit.add("MatMul", x, restored)
-
-    def _int4_parts(self, use: Use, *parts: Tensor) -> list[Value]:
+    def _int4(self, use: Use, parts: Int4) -> list[Value]:
         return [
-            self._constant((use.matrix, name, part.dtype, part.shape), use, name, part)
+            self._constant((use.matrix, name, part.shape), use, name, part)
             for name, part in zip(("int4", "scale", "zero"), parts, strict=True)
         ]
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from graphopt.findings import UsageError
 from graphopt.ir import Model, Node
 from graphopt.passes.precision.fragility import is_weight
+
+_DERIVED = re.compile(r"(_folded|_transposed)+$")  # How passes name a weight that they change.
 
 
 class KeptByHand:
@@ -31,7 +34,8 @@ class KeptByHand:
     def covers(self, node: Node) -> bool:
         if not self.patterns:
             return False
-        return self._matches(node) or not self._names.isdisjoint(_names_of(node))
+        stems = (_DERIVED.sub("", name) for name in _names_of(node))
+        return self._matches(node) or not self._names.isdisjoint([*_names_of(node), *stems])
 
     def require_matches(self, model: Model) -> None:
         """`model` is the one after the passes, whose names the report shows."""

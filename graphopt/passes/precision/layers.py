@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 from graphopt.ir import DType, Node, Tensor, Value
 from graphopt.ir.views import TransposedTensor
+from graphopt.passes.precision.blocks import BLOCK
 from graphopt.passes.precision.fragility import Fragility, Need, is_product, is_weight
 from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.rounding import BLOCK, Matrix
+from graphopt.passes.precision.rounding import Matrix
 from graphopt.rewrite import Rewriter, editable_graphs
 from graphopt.rewrite.matching.affine import stored
 
 _LEAST_DEPTH = 16  # A shorter channel's scale takes back much of what it saves.
 _LEAST_SIDE = 32  # Of a product that takes longer than quantizing its input does.
-_LONG_SEQUENCE = 128  # With fewer queries or keys, rounding them costs what it saves.
+_MOST_DEPTH = 1 << 16  # A longer sum could overflow int32.
+_LONG_SEQUENCE = 256  # With fewer queries or keys, rounding them costs what it saves.
 _VOCABULARY = 8192  # So many rows or scores are those of tokens.
 _EMBEDDING_WIDTH = 256  # A long table with narrower rows holds angles, not tokens.
 
@@ -48,6 +50,12 @@ class Layer(NamedTuple):
     levels: Sequence[Level]  # From the lowest up to FLOAT.
     reason: str | None  # Why the lowest isn't the one that was asked for.
     size: int  # Of its weight, in elements.
+
+    @property
+    def label(self) -> str:
+        """A node that a pass made has no name, and then its weight's says more."""
+        first = self.nodes[0]
+        return self.uses[0].weight.name if self.uses and not first.name else first.label
 
     def moved_to(self, twins: Mapping[Node, Node]) -> Layer:
         """The same layer, of copies of its nodes."""
@@ -119,7 +127,7 @@ def _uses_in(node: Node, edit: Rewriter) -> Iterator[Use]:
             continue  # Folding had a reason to leave this product of two constants.
         weight, is_flipped = _origin(value)
         tensor = stored(weight, edit)
-        if tensor is None or not is_weight(tensor) or len(tensor.shape) < 2:
+        if tensor is None or not is_weight(tensor):
             continue
         if DType.DOUBLE in (tensor.dtype, edit.dtype(value)):
             continue  # Whoever computes in float64 wants the digits.
@@ -171,13 +179,11 @@ def _integer_levels(
         return [], reason
     products = [use for use in uses if use.multiplies]
     is_plain = all(fragility.need(use.node.inputs[0]) <= Need.CARE for use in products)
-    gains_time = products and is_plain and min(products[0].matrix.shape) >= _LEAST_SIDE
+    levels = _product_levels(products[0].matrix) if products and is_plain else []
     readers = {use.node for use in uses}
-    if not gains_time and not all(_is_read_only_by(use.weight, readers) for use in uses):
+    if not levels and not all(_is_read_only_by(use.weight, readers) for use in uses):
         return [], "other nodes read its weight"
-    levels = [*((Level.INT8, Level.INT8_ROWS) if gains_time else ()), Level.INT8_WEIGHTS]
-    if gains_time and products[0].matrix.depth >= 2 * products[0].matrix.channels:
-        del levels[0]
+    levels.append(Level.INT8_WEIGHTS)
     if all(use.matrix.tensor.dtype is DType.FLOAT for use in uses):
         levels.append(Level.FLOAT16_WEIGHTS)
     if asked is Level.INT8:
@@ -185,6 +191,16 @@ def _integer_levels(
     objections = (_objection_to_int4(use, edit) for use in uses)
     reason = next(filter(None, objections), None if is_plain else "its input has a wide range")
     return levels if reason else [Level.INT4, *levels], reason
+
+
+def _product_levels(matrix: Matrix) -> list[Level]:
+    """Those at which the product itself is of integers, if that gains time."""
+    if min(matrix.shape) < _LEAST_SIDE or matrix.depth > _MOST_DEPTH:
+        return []
+    # The wide hidden layer of a feed-forward block has a few huge values, in a few rows. With one
+    # scale for all rows, a transformer's error is up to three times as large.
+    is_narrowing = matrix.depth >= 2 * matrix.channels
+    return [Level.INT8_ROWS] if is_narrowing else [Level.INT8, Level.INT8_ROWS]
 
 
 def _is_read_only_by(value: Value, nodes: set[Node]) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from onnx import TensorProto, helper
 
-from graphopt.ir import ABSENT, Graph, Node, Port, Value, settle_names
+from graphopt.ir import ABSENT, DType, Graph, Node, Port, Value, settle_names
 from graphopt.passes.precision.fragility import Fragility
 from graphopt.passes.precision.halving import Halver, surroundings
 from graphopt.passes.precision.integers import Quantizer
@@ -16,7 +16,10 @@ from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.layers import RULE, Layer, layers_of, refusal_at
 from graphopt.passes.precision.levels import Level
 from graphopt.pipeline import Unit
+from graphopt.rewrite import Rewriter
 from graphopt.runtimes.consumers import Consumers
+
+_HALF_LIMIT = 65504 / 2  # Other inputs may give somewhat larger values.
 
 Plan: TypeAlias = Mapping[str, Level]
 """The lowest level that each layer may get, by its name."""
@@ -41,7 +44,7 @@ class Lowering:
         self.fragility = Fragility(unit.edit)
         self.layers: dict[str, Layer] = {}
         for layer in layers_of(unit.edit, self.fragility, kept, asked):
-            label = layer.nodes[0].label  # Two subgraphs may have the same one.
+            label = layer.label  # Two subgraphs may have the same one.
             self.layers[f"{label} ({len(self.layers)})" if label in self.layers else label] = layer
         unit.edit.current_pass = RULE
         unit.state(Consumers).give_up()
@@ -88,7 +91,7 @@ class Lowering:
                 on, off = zip(*(_branch(node, switch) for node in layer.nodes), strict=True)
                 with np.errstate(all="ignore"):
                     if level is Level.FLOAT16:
-                        Halver(edit, on).lower()
+                        _halve_alone(on[0], edit)
                     else:
                         quantizer.lower(
                             layer.moved_to(dict(zip(layer.nodes, on, strict=True))), level
@@ -115,3 +118,23 @@ def _branch(node: Node, switch: Value) -> tuple[Node, Node]:
         old.replace_uses(new)
     node.graph.remove(node)
     return twins[0], twins[1]
+
+
+def _halve_alone(node: Node, edit: Rewriter) -> None:
+    """With infinities wherever the node's inputs or results are too large for float16.
+
+    ONNX Runtime's CPU provider computes float16 as float32, so it wouldn't show what a GPU does.
+    """
+    twins = []
+
+    def limited(value: Value) -> Value:
+        if value is ABSENT or value.constant is not None or edit.dtype(value) is not DType.FLOAT:
+            return value
+        fits = edit.add("Less", edit.add("Abs", value), np.array(_HALF_LIMIT, np.float32))
+        return edit.add("Div", value, edit.add("Cast", fits, to=DType.FLOAT))
+
+    def rule(node: Node, edit: Rewriter) -> list[Value]:
+        twins.append(edit.copy(node, map(limited, node.inputs)))
+        return [limited(value) for value in twins[0].outputs]
+
+    Halver(edit, twins if edit.attempt(RULE, node, rule) else [node]).lower()
