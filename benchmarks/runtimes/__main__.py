@@ -46,14 +46,14 @@ def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
     is_onnxruntime = BACKEND_OF[name] == "onnxruntime"
     opsets = range(OLDEST_OPSET, defs.onnx_opset_version() + 1)
     newest = max(opset for opset in opsets if bench.takes(PLAIN["Relu"], opset, DType.FLOAT))
-    types = [t for t in TYPES if any(bench.takes(PLAIN["Cast"], o, t) for o in (13, newest))]
-    if not is_onnxruntime:  # They take any Cast, and compute in a type of their own choice.
-        types = [dtype for dtype in types if dtype.bits >= 8 and "float8" not in dtype.label]
+    types = [dtype for dtype in TYPES if _has_type(dtype, bench, newest)]
+    # The others compute in a type of their own choice, so the rare types would tell nothing.
+    tried = [t for t in types if is_onnxruntime or (t.bits >= 8 and "float8" not in t.label)]
     standard = sorted({s.name for s in defs.get_all_schemas() if not s.domain} - {"Constant"})
     operators = _measured_before(name, standard) if only else {}
     for op_type in only or standard:
         print(op_type, end=" ", file=sys.stderr, flush=True)
-        operators[op_type] = limits_of(op_type, bench, newest, types, is_onnxruntime)
+        operators[op_type] = limits_of(op_type, bench, newest, tried, is_onnxruntime)
     operators = {k: v for k, v in sorted(operators.items()) if not all("missing" in e for e in v)}
     if not is_onnxruntime:  # They load any opset, but know only up to their newest operator.
         newest = max(versions_of(op_type)[0] for op_type in operators)
@@ -64,11 +64,11 @@ def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
         "ir-version": _newest_ir_version(bench),
         "functions": bench.passes(call),
         "external-data": bench.passes(_convolution(), external_data=True),
-        "types": [str(dtype) for dtype in types] if is_onnxruntime else None,
+        "types": [str(dtype) for dtype in types],
         "ranks": _ranks(bench),
         "input-types": _input_types(bench),
-        "forbid-interface": _refused(INTERFACES, bench),
-        "forbid-form": _refused(EVERYWHERE, bench),
+        "forbid-interface": _refused(INTERFACES, bench, newest),
+        "forbid-form": _refused(EVERYWHERE, bench, newest),
         "allow-op": list(operators),
         "operators": operators,
     }
@@ -91,8 +91,17 @@ def _measured_before(name: str, standard: Sequence[str]) -> dict[str, list[dict[
     return operators
 
 
-def _refused(probes: Mapping[str, Probe | Snippet], bench: Bench) -> list[str]:
-    return [text for text, probe in probes.items() if not bench.takes(probe, 13, DType.FLOAT)]
+def _has_type(dtype: DType, bench: Bench, opset: int) -> bool:
+    """A narrow float has to round, too."""
+    if dtype.is_float and dtype.bits <= 8:
+        return bool(bench.takes(PLAIN["Cast"].but(x(2, 3, low=0.5), to=dtype), opset, DType.FLOAT))
+    return bool(bench.takes(PLAIN["Cast"], opset, dtype))
+
+
+def _refused(probes: Mapping[str, Probe | Snippet], bench: Bench, opset: int) -> list[str]:
+    return [
+        text for text, probe in probes.items() if bench.takes(probe, opset, DType.FLOAT) is False
+    ]
 
 
 def _input_types(bench: Bench) -> list[str] | None:

@@ -137,6 +137,11 @@ def _probed(
         if ("types" not in entry or str(variant.dtype or usual) in entry["types"])
         and bench.takes(variant, opset, usual) is False
     ]
+    # A form that only narrows another says nothing more.
+    clauses = [set(text.split(" and ")) for text in refused]
+    refused = [
+        t for t, own in zip(refused, clauses, strict=True) if not any(c < own for c in clauses)
+    ]
     return entry | ({"forbid-form": list(dict.fromkeys(refused))} if refused else {})
 
 

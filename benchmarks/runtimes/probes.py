@@ -100,7 +100,12 @@ class Probe(NamedTuple):
         outputs = [f"r{index}" for index in range(self.outputs)]
         graph.nodes.append(helper.make_node(self.op_type, inputs, outputs, "probe", **attributes))
         if self.then:
-            other = inputs[0] if self.op_type == "Shape" else graph.operand(x(2, 3))
+            same = self.op_type != "Cast"
+            other = (
+                inputs[0]
+                if self.op_type == "Shape"
+                else graph.operand(x(2, 3) if same else Fed(np.ones((2, 3))))
+            )
             graph.nodes.append(helper.make_node(self.then, [other, "r0"], ["read"]))
             outputs = ["read"]
         return graph.trial(outputs, opset, self) if find_schema(self.op_type, opset) else None

@@ -36,6 +36,8 @@ def snippet(text: str, model: str) -> None:
 
 IMAGE, CUBE, ROWS = x(2, 4, 6, 6), x(2, 3, 4), x(3, 4)
 MASK = np.arange(24).reshape(2, 3, 4) % 5 < 2
+VECTOR_IN_MATRIX = "computed_rank(inputs) = 1 and rank(outputs) > 1"
+VECTOR_AND_CONSTANT = "rank(outputs) = 1 and constant(inputs) and not size(inputs) = 1"
 U8, I8 = np.uint8, np.int8
 
 # Elementwise
@@ -71,6 +73,7 @@ snippet(
 form("type() != bool and type(outputs) = bool", to=int(DType.BOOL))
 plain("CastLike", CUBE, Fed([1.0]))
 plain("PRelu", IMAGE, w(4, 1, 1))
+form("rank() < 4 and size(slope) > 1", CUBE, w(4))
 form("computed(slope)", IMAGE, x(4, 1, 1))
 form("rank(slope) = 1 and size(slope) > 1", x(2, 4, 4, 4), w(4))
 
@@ -83,10 +86,15 @@ for names, settings in (
     plain(names, x(2, 3, 4, low=0.5), x(2, 3, 4, low=0.5), **settings)
     form("constant(inputs)", x(2, 3, 4, low=0.5), w(3, 1, low=0.5))
     form("broadcast(inputs)", x(2, 1, 4, low=0.5), x(3, 1, low=0.5))
+    form(VECTOR_IN_MATRIX, x(4, 4, low=0.5), x(4, low=0.5))
+    form(VECTOR_IN_MATRIX, Fed([[1.0, 2.0], [2.0, 2.0]]), Fed([1.0, 2.0]))
+    form(VECTOR_AND_CONSTANT, x(4, low=0.5), w(4, low=0.5))
+    form("fmod = 1", CUBE, CUBE, fmod=1)
     form("count(inputs) > 2", CUBE, CUBE, CUBE)
     form("integer(inputs) and constant(inputs)", CUBE, w(3, 1), dtype=DType.INT64)
 plain("Where", Fed(MASK), CUBE, CUBE)
-form("constant(condition)", MASK, CUBE, CUBE)
+form(VECTOR_IN_MATRIX, Fed(MASK[0, :, :3]), x(3, 3), x(3))
+form(VECTOR_AND_CONSTANT, Fed(MASK[0, 0]), x(4), w(4))
 form("broadcast(inputs)", Fed(MASK[:, :1]), w(), CUBE)
 form("integer() and constant(inputs)", Fed(MASK), w(1), CUBE, dtype=DType.INT64)
 
@@ -94,22 +102,30 @@ form("integer() and constant(inputs)", Fed(MASK), w(1), CUBE, dtype=DType.INT64)
 
 plain("Reshape", CUBE, shape=[0, 2, -1])
 form("computed(shape)", shape=Fed([4, 6]))
+form("rank() = 0", x(), shape=[1, 1])
+form("rank(outputs) = 0", x(1, 1), shape=np.zeros(0, np.int64))
 form("allowzero = 1", shape=[4, 6], allowzero=1)
 plain("Flatten", IMAGE)
 form("axis = 0", axis=0)
 form("axis > 1", axis=2)
+form("axis > 1 and rank() < 4", CUBE, axis=3)
+form("rank() < 2", x(4))
 form("axis < 0", axis=-1)
 plain("Squeeze", x(2, 1, 3, 1), axes=[1])
 form("len(axes) > 1", axes=[1, 3])
 form("axes < 0", axes=[-1])
 form("not given(axes)", axes=None)
+form("rank(outputs) = 0", x(1, 1), axes=[0, 1])
 plain("Unsqueeze", CUBE, axes=[1])
 form("len(axes) > 1", axes=[0, 2])
 form("axes < 0", axes=[-1])
+form("rank() = 0", x(), axes=[0])
+form("computed(axes)", axes=Fed([1]))
 plain("Transpose", CUBE, perm=[1, 2, 0])
 form("not given(perm)", perm=None)
 plain("Expand", x(2, 1, 4), shape=[2, 3, 4])
 form("computed(shape)", shape=Fed([2, 3, 4]))
+form("rank() = 1 and rank(outputs) > 1", x(4), shape=[2, 4])
 form("shape = 1", shape=[1, 3, 1])
 plain("Tile", x(1, 3, 4), repeats=[2, 1, 1])
 form("repeats > 1", CUBE, repeats=[1, 2, 3])
@@ -118,9 +134,12 @@ plain("Concat", CUBE, x(2, 5, 4), axis=1)
 form("axis < 0", axis=-2)
 form("constant(inputs)", w(2, 1, 4), CUBE)
 form("integer() and constant(inputs)", w(2, 1, 4), CUBE, dtype=DType.INT64)
+form("constant(inputs) and front(axis) = 0", CUBE, w(1, 3, 4), axis=0)
+form("rank() = 1 and axis < 0", x(2), x(3), axis=-1)
 form("size(inputs) = 0", CUBE, x(2, 0, 4))
 plain("Split", x(2, 6, 4), axis=1, outputs=2)
 form("axis < 0", axis=-1)
+form("rank() = 1 and axis < 0", x(4), axis=-1)
 form("given(split)", split=[2, 4])
 form("computed(split)", split=Fed([2, 4]))
 plain("Slice", x(2, 6, 4), starts=[1], ends=[4], axes=[1])
@@ -159,6 +178,8 @@ plain("Gather", CUBE, [2, 0], axis=2)
 form("back(axis) != -1", axis=1)
 form("rank(indices) = 0", CUBE, 1)
 form("rank(indices) > 1", CUBE, [[2, 0], [1, 1]])
+form("rank() = 1", x(4), [[1, 2]], axis=0)
+form("computed_rank(indices) = 1", ROWS, Fed([1, 2]), axis=0)
 form("indices < 0", CUBE, [-1, 0])
 form("axis < 0", axis=-1)
 form("computed(indices)", w(3, 4), Fed([[2, 0], [1, 1]]), axis=0)
@@ -184,25 +205,39 @@ form("largest = 0", largest=0)
 
 plain(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-    "ReduceSum ReduceSumSquare",
+    "ReduceSumSquare ReduceSum",
     x(2, 3, 2, low=0.5),
     axes=[1],
 )
 form("axes < 0", axes=[-1])
 form("len(axes) > 1", axes=[0, 2])
+form("len(axes) > 2", x(6, 4, 4, 3, low=0.5, high=1.5), axes=[1, 2, 3])
+form("len(axes) > 1 and size(outputs) = 1", x(2, 2, low=0.5), axes=[0, 1])
+form("rank() = 1 and axes < 0", x(4, low=0.5), axes=[-1])
+form("dim(axes) = 1", x(1, 3, 2, low=-3, high=-0.5), axes=[0])
+form("computed(axes)", axes=Fed([1]))
 form("keepdims = 0", keepdims=0)
 form("not given(axes)", axes=None)
+for call in ("<axes=[1,2]>(e)", "(e, axes)"):
+    snippet(  # OpenCV takes it for a Softmax.
+        "source() = Exp and len(axes) > 1",
+        "(float[2,3,4] x) => (float[2,3,4] y) <int64[2] axes = {1, 2}> "
+        f"{{ e = Exp(x)  s = ReduceSum{call}  y = Div(e, s) }}",
+    )
 plain("ArgMax ArgMin", CUBE, axis=1)
 form("axis < 0", axis=-1)
+form("rank() = 1 and axis < 0", x(4), axis=-1)
 form("keepdims = 0", keepdims=0)
 plain("CumSum", CUBE, axis=2)
 form("back(axis) != -1", axis=1)
 form("axis < 0", axis=-1)
+form("rank() = 1 and axis < 0", x(4), axis=-1)
 form("reverse = 1", reverse=1)
 form("exclusive = 1", exclusive=1)
 plain("Softmax LogSoftmax Hardmax", CUBE, axis=2)
 form("back(axis) != -1", axis=1)
 form("axis < 0", axis=-1)
+form("rank() = 1 and axis < 0", x(4), axis=-1)
 form("not given(axis) and rank() > 2", axis=None)
 plain("LayerNormalization", CUBE, w(4), w(4))
 form("not given(B)", CUBE, w(4))
@@ -224,11 +259,13 @@ plain("LpNormalization MeanVarianceNormalization", IMAGE)
 plain("MatMul", CUBE, w(4, 5))
 form("computed(B)", CUBE, x(2, 4, 5))
 form("constant(A)", w(5, 3), CUBE)
+form("rank(A) > 3 and rank(B) = 3", x(2, 2, 3, 4), w(2, 4, 5))
 form("rank(A) = 1", x(4), w(4, 5))
 form("rank(B) = 1", CUBE, w(4))
 plain("Gemm", ROWS, w(4, 5), w(5))
 form("computed(B)", ROWS, x(4, 5), w(5))
 form("computed(C)", ROWS, w(4, 5), x(3, 5))
+form("computed(C) and broadcast(C)", ROWS, w(4, 5), x(1, 5))
 form("not given(C)", ROWS, w(4, 5))
 form("constant(A)", w(3, 4), x(4, 5), w(5))
 form("transA = 1", x(4, 3), w(4, 5), w(5), transA=1)
@@ -236,6 +273,7 @@ form("alpha != 1", alpha=0.5)
 form("beta != 1", beta=0.5)
 plain("Einsum", CUBE, x(2, 4, 5), equation="bij,bjk->bik")
 form("constant(inputs)", CUBE, w(2, 4, 5))
+form("rank(inputs) < 2", x(4), x(4), equation="i,i")
 plain("Attention", x(1, 2, 3, 4), x(1, 2, 5, 4), x(1, 2, 5, 4))
 form("given(attn_mask)", attn_mask=x(3, 5))
 form("is_causal = 1", is_causal=1)
@@ -250,6 +288,8 @@ for name, weights in (("Conv", (6, 4)), ("ConvTranspose", (4, 6))):
     form("not given(kernel_shape)", kernel_shape=None)
     form("computed(W)", IMAGE, x(*weights, 3, 3))
     form("rank() = 3", x(2, 4, 6), w(*weights, 3), kernel_shape=[3])
+    form("rank() = 3 and uneven(pads)", x(2, 4, 6), w(*weights, 3), kernel_shape=[3], pads=[2, 0])
+    form("constant(X)", w(2, 4, 6, 6), x(*weights, 3, 3))
     form("rank() = 5", x(1, 4, 4, 4, 4), w(*weights, 3, 3, 3), kernel_shape=[3, 3, 3])
     form("dilations > 1", dilations=[2, 2])
     form("group > 1", IMAGE, w(4, 2, 3, 3), group=2)
@@ -266,25 +306,52 @@ form("dilations > 1", dilations=[2, 2])
 form("count_include_pad = 1 and pads > 0", count_include_pad=1, pads=[1, 1, 1, 1])
 form("count(outputs) > 1", outputs=2)
 form("rank() = 3", x(2, 4, 6), kernel_shape=[3], strides=[2])
+form("rank() = 3 and uneven(pads)", x(2, 4, 6), kernel_shape=[3], strides=[1], pads=[2, 0])
 form("auto_pad = SAME_LOWER", auto_pad="SAME_LOWER")
+plain("MaxUnpool", x(1, 1, 2, 2), [[[[5, 7], [13, 15]]]], kernel_shape=[2, 2], strides=[2, 2])
 plain("GlobalAveragePool GlobalMaxPool GlobalLpPool", IMAGE)
 form("rank() = 3", CUBE)
 plain("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 2.0], mode="nearest")
 form("not given(mode)", mode=None)
+form("rank() = 3", CUBE, scales=[1.0, 1.0, 2.0])
 plain("Resize", IMAGE, roi=np.zeros(0), scales=[1.0, 1.0, 2.0, 2.0], mode="nearest")
 form("not given(mode)", mode=None)
-SIZES: dict[str, Any] = {"scales": np.zeros(0), "sizes": [2, 4, 9, 10]}
 form("mode = cubic", mode="cubic")
 form("rank() = 3", CUBE, scales=[1.0, 1.0, 2.0])
 form("computed(sizes)", scales=np.zeros(0), sizes=Fed([2, 4, 12, 12]))
 form("given(axes)", scales=[2.0, 2.0], axes=[2, 3])
 form("antialias = 1", mode="linear", antialias=1, scales=[1.0, 1.0, 0.5, 0.5])
-for way in ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"):
-    text = f"coordinate_transformation_mode = {way}"
-    form(f"mode = linear and {text}", mode="linear", coordinate_transformation_mode=way, **SIZES)
-    for rounding in ("floor", "round_prefer_floor"):
-        settings = {"coordinate_transformation_mode": way, "nearest_mode": rounding, **SIZES}
-        form(f"mode = nearest and {text} and nearest_mode = {rounding} and sizes", **settings)
+_WAY = "coordinate_transformation_mode"
+_UNEVEN: list[tuple[str, dict[str, Any]]] = [
+    ("sizes", {"scales": np.zeros(0), "sizes": [2, 4, 9, 10]}),
+    ("sizes", {"scales": np.zeros(0), "sizes": [2, 4, 4, 1]}),
+    ("fractional(scales)", {"scales": [1.0, 1.0, 1.7, 0.6]}),
+]
+for way in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"):
+    form(f"mode = nearest and {_WAY} = {way}", **{_WAY: way})
+    form(f"mode = linear and {_WAY} = {way}", mode="linear", **{_WAY: way})
+    for text, uneven in _UNEVEN:
+        form(f"mode = linear and {_WAY} = {way} and {text}", mode="linear", **uneven, **{_WAY: way})
+for text, uneven in _UNEVEN:
+    form(f"mode = nearest and {_WAY} != asymmetric and {text}", nearest_mode="floor", **uneven)
+    form(f"mode = nearest and nearest_mode != floor and {text}", **uneven, **{_WAY: "asymmetric"})
+    form(f"mode = nearest and {text}", nearest_mode="floor", **uneven, **{_WAY: "asymmetric"})
+for rounding in ("floor", "ceil", "round_prefer_ceil"):
+    text = f"mode = nearest and nearest_mode = {rounding}"
+    form(f"{text} and {_WAY} != asymmetric", nearest_mode=rounding)
+    form(f"{text} and {_WAY} = asymmetric", nearest_mode=rounding, **{_WAY: "asymmetric"})
+form(
+    f"{_WAY} = half_pixel_symmetric",
+    mode="linear",
+    **_UNEVEN[2][1],
+    **{_WAY: "half_pixel_symmetric"},
+)
+form(
+    f"{_WAY} = tf_crop_and_resize",
+    roi=[0, 0, 0.2, 0.2, 1, 1, 0.8, 0.9],
+    **_UNEVEN[0][1],
+    **{_WAY: "tf_crop_and_resize"},
+)
 form(
     "mode = linear and coordinate_transformation_mode = half_pixel and "
     "not given(coordinate_transformation_mode)",
@@ -296,6 +363,9 @@ for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
     both = w(2, 5 * gates, 4), w(2, 5 * gates, 5), w(2, 10 * gates)
     one = [weights._replace(shape=(1, *weights.shape[1:])) for weights in both]
     plain(name, x(3, 2, 4, low=-1, high=1), *one, hidden_size=5)
+    form("computed(W)", x(3, 2, 4), one[0]._replace(constant=False), *one[1:])
+    form("count(outputs) > 1", outputs=2 + (name == "LSTM"))
+    form("layout = 1", layout=1)
     form("not given(B)", x(3, 2, 4), *one[:2])
     form("direction = bidirectional", x(3, 2, 4), *both, direction="bidirectional")
     form("direction = reverse", direction="reverse")
@@ -335,9 +405,15 @@ plain("MatMulInteger", CUBE, np.arange(20, dtype=I8).reshape(4, 5), dtype=DType.
 # Limits that hold for every operator, and for the model as a whole
 
 EVERYWHERE = {
-    "stored(inputs) = bool": Probe("Where", (MASK, CUBE, CUBE)),
+    **{
+        f"stored(inputs) = {dtype} and computed(outputs)": Probe(
+            "Cast", (w(2, 3),), {"to": 1}, dtype=dtype, then="Add"
+        )
+        for dtype in DType
+        if dtype is DType.BOOL or (dtype.is_integer and dtype.bits > 2)
+    },
     "size(outputs) = 0": Probe("Slice", (CUBE,), {"starts": [1], "ends": [1], "axes": [1]}),
-    "size(inputs) = 0 and count(inputs) = 1": Probe("Relu", (x(2, 0, 4),)),
+    "size() = 0": Probe("Relu", (x(2, 0, 4),)),
 }
 INTERFACES = {
     "unused input": Snippet("(float[2,3] x, float[2,3] u) => (float[2,3] y) { y = Neg(x) }"),

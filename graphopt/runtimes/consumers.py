@@ -69,5 +69,8 @@ def _broken_limits(runtime: Target, model: Model, new: set[Node], fact: FactOf) 
     nodes = [node for node in model.graph.walk() if node not in new]
     if not all(map(runtime.has, nodes)):
         return None
-    computed = (n for n in nodes if any(fact(value).constant is None for value in n.outputs))
+    computed = [n for n in nodes if any(fact(value).constant is None for value in n.outputs)]
+    # Other limits are drawn wide, but a runtime that can't follow sizes has no way round that.
+    if any(node.key == "Shape" and runtime.objection(node, fact) for node in computed):
+        return None
     return {breach for node in computed for breach in runtime.breaches(node, fact)}

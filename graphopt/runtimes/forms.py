@@ -64,6 +64,10 @@ class _Subject(NamedTuple):
         shape = self.fact(data_of(self.node)).shape
         return [axis % len(shape) - from_end * len(shape) for axis in self.value()] if shape else []
 
+    def dims(self) -> list[Any]:
+        shape = self.fact(data_of(self.node)).shape or ()
+        return [shape[axis] for axis in self.axes(from_end=False)]
+
     def broadcast(self) -> list[bool]:
         result = self.fact(self.node.output).shape
         return [f.shape != result for f in self.facts() if None not in (f.shape, result)]
@@ -91,6 +95,9 @@ TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "type": lambda x: [str(f.dtype) for f in x.facts() if f.dtype],
     "integer": lambda x: [f.dtype.is_integer for f in x.facts()],
     "rank": lambda x: [len(f.shape) for f in x.facts() if f.shape is not None],
+    "computed_rank": lambda x: [len(f.shape or ()) for f in x.facts() if f.constant is None],
+    "dim": _Subject.dims,
+    "fractional": lambda x: [number % 1 != 0 for number in x.value() if isinstance(number, float)],
     "size": lambda x: [f.size for f in x.facts() if f.size is not None],
     "dynamic": lambda x: [f.size is None for f in x.facts()],
     "constant": lambda x: [f.constant is not None for f in x.facts()],

@@ -18,6 +18,7 @@ from graphopt.passes.lowering import (  # noqa: F401
     normalizations,
     products,
     quantization,
+    ranks,
     recurrences,
     reductions,
     reshaping,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphopt.ir import Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import END, Builder, lowering
+from graphopt.passes.lowering.builder import END, Builder, lowering, require
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _STATED = {"Resize": ("mode", "coordinate_transformation_mode", "nearest_mode")}
@@ -42,6 +44,28 @@ def stated_padding(node: Node, edit: Builder) -> Value | None:
     smaller, larger = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
     pads = smaller + larger if mode == "SAME_UPPER" else larger + smaller
     return edit.copy(node, node.inputs, auto_pad=None, ceil_mode=None, pads=pads).output
+
+
+@lowering("AveragePool")
+def padding_before_the_pool(node: Node, edit: Builder) -> Value | None:
+    """AveragePool(Pad(x)), times a constant if the padding isn't to count"""
+    (x,), pads = node.inputs, node.attributes.get("pads", ())
+    if not any(pads) or node.attributes.get("ceil_mode"):
+        return None
+    count = len(pads) // 2
+    padded = edit.Pad(x, pads=[0, 0, *pads[:count], 0, 0, *pads[count:]])
+    pooled = edit.copy(node, [padded], pads=None, count_include_pad=None).output
+    if node.attributes.get("count_include_pad"):
+        return pooled
+    factor = np.ones(())
+    window = _kernel(node, edit), _each(node, "strides", count), _each(node, "dilations", count)
+    for axis, (size, stride, dilation) in enumerate(zip(*window, strict=True)):
+        starts = np.arange(edit.known_size(node.output, axis + 2)) * stride - pads[axis]
+        places = starts[:, None] + np.arange(size) * dilation
+        inside = ((places >= 0) & (places < edit.known_size(x, axis + 2))).sum(axis=1)
+        require(inside.all(), "a window holds nothing but padding")
+        factor = np.multiply.outer(factor, size / inside)
+    return edit.Mul(pooled, edit.like(x, factor[None, None]))
 
 
 @lowering("ConvTranspose")
