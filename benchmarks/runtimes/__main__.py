@@ -21,9 +21,10 @@ import onnx
 from onnx import defs
 
 from benchmarks.runtimes import kernels
+from benchmarks.runtimes.contexts import EVERYWHERE, INTERFACES
 from benchmarks.runtimes.measuring import OLDEST_OPSET, TYPES, Bench, limits_of, versions_of
 from benchmarks.runtimes.probes import Probe, Snippet, Trial, x
-from benchmarks.runtimes.samples import EVERYWHERE, INTERFACES, PLAIN
+from benchmarks.runtimes.samples import PLAIN
 from graphopt.ir import DType
 from graphopt.runtimes.files import FOLDER
 from graphopt.runtimes.process import Runtime
@@ -142,8 +143,8 @@ def as_toml(table: dict[str, Any]) -> str:
     lines = ["# Written by `python -m benchmarks.runtimes`, from runs on the runtime itself."]
     for key, value in table.items():
         if isinstance(value, list) and len(json.dumps(value)) > 80:
-            items = " ".join(f"{json.dumps(item)}," for item in value)
-            rows = textwrap.wrap(items, 96, break_on_hyphens=False)
+            items = [f"{json.dumps(item)}," for item in value]
+            rows = items if key == "forbid-form" else textwrap.wrap(" ".join(items), 96)
             lines += [f"{key} = [", *(f"    {row}" for row in rows), "]"]
         elif key != "operators":
             lines.append(f"{key} = {_inline(value)}")

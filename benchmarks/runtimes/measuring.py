@@ -14,6 +14,7 @@ import onnx
 from onnx import defs
 from onnx.reference import ReferenceEvaluator
 
+from benchmarks.runtimes.contexts import NEIGHBOURS
 from benchmarks.runtimes.probes import Probe, Snippet, Trial
 from benchmarks.runtimes.samples import FORMS, PLAIN
 from graphopt.ir import DType
@@ -131,9 +132,13 @@ def _probed(
         taken = {dtype: bench.takes(probe, opset, dtype) for dtype in types}
         if False in taken.values():
             entry["types"] = [str(dtype) for dtype in types if taken[dtype]]
+    variants: list[tuple[str, Probe | Snippet]] = [
+        *FORMS[probe.op_type],
+        *NEIGHBOURS.get(probe.op_type, ()),
+    ]
     refused = [
         text
-        for text, variant in FORMS[probe.op_type]
+        for text, variant in variants
         if ("types" not in entry or str(variant.dtype or usual) in entry["types"])
         and bench.takes(variant, opset, usual) is False
     ]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx.parser import parse_graph
 
-from benchmarks.runtimes.probes import Fed, Probe, Same, Snippet, w, x
+from benchmarks.runtimes.probes import Fed, Probe, Same, w, x
 from graphopt.ir import DType
 
 PLAIN: dict[str, Probe] = {}
-FORMS: dict[str, list[tuple[str, Probe | Snippet]]] = defaultdict(list)
+FORMS: dict[str, list[tuple[str, Probe]]] = defaultdict(list)
 
 _latest: list[Probe] = []
 
@@ -27,11 +27,6 @@ def form(text: str, *operands: Any, **settings: Any) -> None:
     """A variation of the operators last named. A form may have several, and must pass all."""
     for probe in _latest:
         FORMS[probe.op_type].append((text, probe.but(*operands, **settings)))
-
-
-def snippet(text: str, model: str) -> None:
-    """A form of the operator last named that takes several nodes to show."""
-    FORMS[_latest[-1].op_type].append((text, Snippet(model)))
 
 
 IMAGE, CUBE, ROWS = x(2, 4, 6, 6), x(2, 3, 4), x(3, 4)
@@ -49,12 +44,6 @@ plain("Acos Asin Atanh Log Log1p Reciprocal Sqrt Tan", x(2, 3, 4, low=0.1, high=
 plain("Acosh", x(2, 3, 4, low=1.1))
 plain("Dropout", x(2, 3), then="Add")
 plain("Tanh", CUBE)
-snippet(  # OpenCV takes it for a Gelu that is spelled in another order.
-    "source() = Mul.Add.Mul.Mul",
-    """(float[2,3] x) => (float[2,3] y) <float a = {0.044715}, float b = {0.8}, float c = {1},
-    float d = {0.5}> { p = Mul(a, x)  q = Mul(x, p)  r = Mul(x, q)  s = Add(x, r)  t = Mul(b, s)
-    u = Tanh(t)  v = Add(c, u)  w = Mul(d, v)  y = Mul(x, w) }""",
-)
 plain("Swish", CUBE, alpha=1.5)
 plain("Gelu", CUBE)
 form("approximate = tanh", approximate="tanh")
@@ -64,12 +53,10 @@ form("not given(max)", max=None)
 form("computed(min)", min=Fed(-1.0))
 form("computed(max)", max=Fed(1.5))
 plain("Cast", CUBE, to=1)
-_CUTTING = "not integer() and type() != bool and integer(outputs)"
-form(f"{_CUTTING} and not source() = Floor", to=int(DType.INT64))
-snippet(
-    _CUTTING,
-    "(float[2,3] x) => (float[2,3] y) { f = Floor(x)  n = Cast<to=7>(f)  y = Cast<to=1>(n) }",
-)
+CUTTING = "not integer() and type() != bool and integer(outputs)"
+form(f"{CUTTING} and not source() = Floor", to=int(DType.INT64))
+for narrow in (DType.UINT8, DType.INT8):
+    form(f"integer() and type(outputs) = {narrow}", Fed([[300, -200]]), to=int(narrow))
 form("type() != bool and type(outputs) = bool", to=int(DType.BOOL))
 plain("CastLike", CUBE, Fed([1.0]))
 plain("PRelu", IMAGE, w(4, 1, 1))
@@ -218,12 +205,6 @@ form("dim(axes) = 1", x(1, 3, 2, low=-3, high=-0.5), axes=[0])
 form("computed(axes)", axes=Fed([1]))
 form("keepdims = 0", keepdims=0)
 form("not given(axes)", axes=None)
-for call in ("<axes=[1,2]>(e)", "(e, axes)"):
-    snippet(  # OpenCV takes it for a Softmax.
-        "source() = Exp and len(axes) > 1",
-        "(float[2,3,4] x) => (float[2,3,4] y) <int64[2] axes = {1, 2}> "
-        f"{{ e = Exp(x)  s = ReduceSum{call}  y = Div(e, s) }}",
-    )
 plain("ArgMax ArgMin", CUBE, axis=1)
 form("axis < 0", axis=-1)
 form("rank() = 1 and axis < 0", x(4), axis=-1)
@@ -401,24 +382,3 @@ plain("DequantizeLinear", CUBE, 0.125, Same(2), dtype=DType.UINT8)
 form("size(x_scale) > 1", CUBE, [0.125, 0.25, 0.5], Same([0, 0, 0]))
 plain("DynamicQuantizeLinear", CUBE, outputs=3)
 plain("MatMulInteger", CUBE, np.arange(20, dtype=I8).reshape(4, 5), dtype=DType.UINT8)
-
-# Limits that hold for every operator, and for the model as a whole
-
-EVERYWHERE = {
-    **{
-        f"stored(inputs) = {dtype} and computed(outputs)": Probe(
-            "Cast", (w(2, 3),), {"to": 1}, dtype=dtype, then="Add"
-        )
-        for dtype in DType
-        if dtype is DType.BOOL or (dtype.is_integer and dtype.bits > 2)
-    },
-    "size(outputs) = 0": Probe("Slice", (CUBE,), {"starts": [1], "ends": [1], "axes": [1]}),
-    "size() = 0": Probe("Relu", (x(2, 0, 4),)),
-}
-INTERFACES = {
-    "unused input": Snippet("(float[2,3] x, float[2,3] u) => (float[2,3] y) { y = Neg(x) }"),
-    "constant output": Snippet(
-        "(float[2,3] x) => (float[2,3] y, float[2] c) "
-        "{ y = Neg(x)  c = Constant<value=float[2] {1, 2}>() }"
-    ),
-}

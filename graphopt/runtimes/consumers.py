@@ -7,6 +7,7 @@ import math
 from graphopt.ir import DType, Model, Node
 from graphopt.runtimes.files import built_in
 from graphopt.runtimes.forms import FactOf, data_of
+from graphopt.runtimes.interfaces import flaws_of
 from graphopt.runtimes.target import Target
 
 _OTHERS = ("onnxruntime-1.15", "openvino", "opencv4")  # Those whose limits are measured.
@@ -38,39 +39,42 @@ def newest_opset_for(model: Model) -> float:
 
 
 class Consumers:
-    """The other runtimes. One counts as loading the model unless it lacks an operator of it."""
+    """The other runtimes. One counts as loading the model unless that is plainly impossible."""
 
     def __init__(self) -> None:
-        # For each runtime, the limits that the model breaks already; None if it can't load it.
-        self._broken: dict[str, set[str] | None] = {}
-
-    def give_up(self) -> None:
-        """The user has asked for operators by name, whichever runtime lacks them."""
-        self._broken = dict.fromkeys(_OTHERS)
+        self._left = list(_OTHERS)
+        self._broken: dict[str, set[str]] = {}  # For each, the limits that the model breaks.
 
     def objection(self, node: Node, model: Model, new: list[Node], fact: FactOf) -> str | None:
         """Why one of them would lose the model through this node, which is among the `new`."""
-        if all(fact(value).constant is not None for value in node.outputs):
-            return None  # It is about to be folded.
-        for name in _OTHERS:
+        if node.domain or not _is_computed(node, fact):
+            return None
+        for name in list(self._left):
             runtime = built_in(name)
-            if model.opset > (runtime.opset or math.inf) or node.domain:
-                continue
             if (reason := runtime.objection(node, fact)) is None:
                 continue
             if name not in self._broken:
-                self._broken[name] = _broken_limits(runtime, model, set(new), fact)
-            if (broken := self._broken[name]) is not None and reason not in broken:
+                added = set(new)
+                nodes = [other for other in model.graph.walk() if other not in added]
+                if not _may_load(runtime, model, nodes, fact):
+                    self._left.remove(name)
+                    continue
+                computed = (other for other in nodes if _is_computed(other, fact))
+                self._broken[name] = {b for n in computed for b in runtime.breaches(n, fact)}
+            if reason not in self._broken[name]:
                 return reason
         return None
 
 
-def _broken_limits(runtime: Target, model: Model, new: set[Node], fact: FactOf) -> set[str] | None:
-    nodes = [node for node in model.graph.walk() if node not in new]
-    if not all(map(runtime.has, nodes)):
-        return None
-    computed = [n for n in nodes if any(fact(value).constant is None for value in n.outputs)]
-    # Other limits are drawn wide, but a runtime that can't follow sizes has no way round that.
-    if any(node.key == "Shape" and runtime.objection(node, fact) for node in computed):
-        return None
-    return {breach for node in computed for breach in runtime.breaches(node, fact)}
+def _is_computed(node: Node, fact: FactOf) -> bool:
+    """The others are about to be folded, here or by the runtime."""
+    return any(fact(value).constant is None for value in node.outputs)
+
+
+def _may_load(runtime: Target, model: Model, nodes: list[Node], fact: FactOf) -> bool:
+    """A breach of most limits doesn't settle it, since they are drawn wide."""
+    if model.opset > (runtime.opset or model.opset) or not all(map(runtime.has, nodes)):
+        return False
+    sizes = (node for node in nodes if node.key == "Shape" and _is_computed(node, fact))
+    follows_sizes = not any(runtime.objection(node, fact) for node in sizes)
+    return follows_sizes and not any(flaws_of(model.graph, runtime, fact))

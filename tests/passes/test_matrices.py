@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from graphopt.runtimes import load_target
 from tests.passes.weighted import weighted
 from tests.rewriting import assert_becomes, assert_never_fires, assert_unchanged
 
@@ -14,7 +15,9 @@ def matrices(body, c="K"):
 
 @pytest.mark.parametrize("c", ["K", "N, K", "N, 1"])
 def test_a_bias_moves_into_gemm(c):
-    assert_becomes(matrices("m = MatMul(a, b) y = Add(c, m)", c), "Gemm")
+    assert_becomes(
+        matrices("m = MatMul(a, b) y = Add(c, m)", c), "Gemm", target=load_target("onnxruntime")
+    )
 
 
 def test_a_bias_that_may_be_larger_and_a_shared_product_stay():

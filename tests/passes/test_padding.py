@@ -30,11 +30,12 @@ def test_every_form_of_pad_is_read(pad, opset):
 
 
 def test_padding_moves_into_pools():
-    assert_becomes(padded(AVERAGE.format("")), "Sin AveragePool", target=load_target("onnxruntime"))
+    target = load_target("onnxruntime")
+    assert_becomes(padded(AVERAGE.format("")), "Sin AveragePool", target=target)
     assert_unchanged(padded(AVERAGE.format("")))  # OpenCV would leave the padding out of the mean.
-    assert_becomes(padded(MAX, fill=LOWEST), "Sin MaxPool", assume=["finite"])
-    assert_becomes(padded(MAX, before="Relu"), "Relu MaxPool", assume=["finite"])
-    assert_unchanged(padded(MAX, before="Relu"))
+    assert_becomes(padded(MAX, fill=LOWEST), "Sin MaxPool", assume=["finite"], target=target)
+    assert_becomes(padded(MAX, before="Relu"), "Relu MaxPool", assume=["finite"], target=target)
+    assert_unchanged(padded(MAX, before="Relu"), target=target)
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ UNCHANGED = [
 
 @pytest.mark.parametrize(("body", "expected"), REWRITES)
 def test_rewrite(body, expected):
-    assert_becomes(model(body), expected)
+    assert_becomes(model(body), expected, target=load_target("onnxruntime"))
 
 
 @pytest.mark.parametrize("body", UNCHANGED)

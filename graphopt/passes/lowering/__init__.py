@@ -13,6 +13,7 @@ from graphopt.passes.lowering import (  # noqa: F401
     floats_only,
     function_bodies,
     indexing,
+    lookalikes,
     microsoft,
     microsoft_attention,
     normalizations,

@@ -1,0 +1,88 @@
+"""Probes of what depends on a node's neighbours, or holds for every operator."""
+
+from __future__ import annotations
+
+from benchmarks.runtimes.probes import Probe, Snippet, w, x
+from benchmarks.runtimes.samples import CUBE, CUTTING
+from graphopt.ir import DType
+
+
+def _snippet(nodes: str, more_outputs: str = "") -> Snippet:
+    return Snippet(
+        f"""(float[2,2,2] x) => (float[2,2,2] y{more_outputs})
+        <float one = {{1}}, float half = {{0.5}}, float root = {{1.4142135}}, float a = {{0.044715}},
+        float[2] c = {{1, 2}}, float[2,2] k = {{1, 2, 3, 5}}, int64[1] first = {{1}},
+        int64[1] last = {{2}}, int64[2] both = {{1, 2}}> {{ {nodes} }}"""
+    )
+
+
+_ERF = "d = Div(x, root)  e = Erf(d)"
+_BIASED = "m = MatMul(x, k)  y = Add(m, c)"
+_PEAKLESS = "t = ReduceMax<axes=[1]>(x)  d = Sub(x, t)  e = Exp(d)"
+
+# OpenCV's importer fuses patterns, and trips over what nearly is one.
+NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
+    "Add": [
+        (
+            "constant(A) and source(B) = Erf",
+            _snippet(f"{_ERF}  s = Add(one, e)  m = Mul(x, s)  y = Mul(m, half)"),
+        ),
+        (
+            "source(inputs) = MatMul and constant(inputs) and returned(inputs)",
+            _snippet(_BIASED, ", float[2,2,2] m"),
+        ),
+        (
+            "source(inputs) = MatMul and constant(inputs)",
+            _snippet(f"{_BIASED}  z = Neg(m)", ", float[2,2,2] z"),
+        ),
+    ],
+    "Cast": [(CUTTING, _snippet("f = Floor(x)  n = Cast<to=7>(f)  y = Cast<to=1>(n)"))],
+    "Div": [
+        (
+            "source(A) = Exp and source(B) = ReduceSum.ReduceSum",
+            _snippet(f"{_PEAKLESS}  s = ReduceSum{last}  u = ReduceSum{first}  y = Div(e, u)"),
+        )
+        for last, first in (("<axes=[2]>(e)", "<axes=[1]>(s)"), ("(e, last)", "(s, first)"))
+    ],
+    "Mul": [
+        (
+            "constant(A) and source(B) = Mul.Add.Erf",
+            _snippet(f"{_ERF}  s = Add(e, one)  m = Mul(x, s)  y = Mul(half, m)"),
+        )
+    ],
+    "ReduceSum": [
+        (
+            "source() = Exp and len(axes) > 1",
+            _snippet(f"e = Exp(x)  s = ReduceSum{call}  y = Div(e, s)"),
+        )
+        for call in ("<axes=[1,2]>(e)", "(e, both)")
+    ],
+    "Tanh": [
+        (
+            "source() = Mul.Add.Mul.Mul",
+            _snippet(
+                "p = Mul(a, x)  q = Mul(x, p)  r = Mul(x, q)  s = Add(x, r)  t = Mul(root, s)  "
+                "u = Tanh(t)  v = Add(one, u)  w = Mul(half, v)  y = Mul(x, w)"
+            ),
+        )
+    ],
+}
+
+EVERYWHERE = {
+    **{
+        f"stored(inputs) = {dtype} and computed(outputs)": Probe(
+            "Cast", (w(2, 3),), {"to": 1}, dtype=dtype, then="Add"
+        )
+        for dtype in DType
+        if dtype is DType.BOOL or (dtype.is_integer and dtype.bits > 2)
+    },
+    "size(outputs) = 0": Probe("Slice", (CUBE,), {"starts": [1], "ends": [1], "axes": [1]}),
+    "size() = 0": Probe("Relu", (x(2, 0, 4),)),
+}
+INTERFACES = {
+    "unused input": Snippet("(float[2,3] x, float[2,3] u) => (float[2,3] y) { y = Neg(x) }"),
+    "constant output": Snippet(
+        "(float[2,3] x) => (float[2,3] y, float[2] c) "
+        "{ y = Neg(x)  c = Constant<value=float[2] {1, 2}>() }"
+    ),
+}

@@ -1,0 +1,29 @@
+"""Arithmetic in another spelling, for an importer that takes it for part of a pattern."""
+
+from __future__ import annotations
+
+from graphopt.ir import Node, Value
+from graphopt.passes.lowering.builder import Builder, lowering
+
+
+@lowering("Add", "Mul")
+def constant_last(node: Node, edit: Builder) -> Value | None:
+    """c + x -> x + c"""
+    a, b = node.inputs
+    is_reversed = edit.fact(a).constant is not None and edit.fact(b).constant is None
+    return edit.add(node.key, b, a) if is_reversed else None
+
+
+@lowering("Add")
+def bias_by_subtraction(node: Node, edit: Builder) -> Value | None:
+    """MatMul(x, w) + c -> MatMul(x, w) - (-c)"""
+    product, bias = node.inputs if node.inputs[0].produced_by("MatMul") else node.inputs[::-1]
+    is_bias = product.produced_by("MatMul") and edit.fact(bias).constant is not None
+    return edit.Sub(product, edit.Neg(bias)) if is_bias and edit.dtype(bias).is_float else None
+
+
+@lowering("Div")
+def share_of_a_sum(node: Node, edit: Builder) -> Value | None:
+    """Exp(x) / total -> -Exp(x) / -total"""
+    a, b = node.inputs
+    return edit.Div(edit.Neg(a), edit.Neg(b)) if a.produced_by("Exp") else None
