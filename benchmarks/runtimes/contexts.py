@@ -10,9 +10,9 @@ from graphopt.ir import DType
 def _snippet(nodes: str, more_outputs: str = "") -> Snippet:
     return Snippet(
         f"""(float[2,2,2] x) => (float[2,2,2] y{more_outputs})
-        <float one = {{1}}, float half = {{0.5}}, float root = {{1.4142135}}, float a = {{0.044715}},
-        float[2] c = {{1, 2}}, float[2,2] k = {{1, 2, 3, 5}}, int64[1] first = {{1}},
-        int64[1] last = {{2}}, int64[2] both = {{1, 2}}> {{ {nodes} }}"""
+        <float one = {{1}}, float half = {{0.5}}, float root = {{1.4142135}},
+        float a = {{0.044715}}, float[2] c = {{1, 2}}, float[2,2] k = {{1, 2, 3, 5}},
+        int64[1] first = {{1}}, int64[1] last = {{2}}, int64[2] both = {{1, 2}}> {{ {nodes} }}"""
     )
 
 

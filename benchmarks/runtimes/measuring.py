@@ -142,6 +142,9 @@ def _probed(
         if ("types" not in entry or str(variant.dtype or usual) in entry["types"])
         and bench.takes(variant, opset, usual) is False
     ]
+    # These read memory that isn't theirs, so one run may pass by luck.
+    patterns = {text for text, _ in NEIGHBOURS.get(probe.op_type, ())}
+    refused += [text for text in (later or {}).get("forbid-form", ()) if text in patterns]
     # A form that only narrows another says nothing more.
     clauses = [set(text.split(" and ")) for text in refused]
     refused = [
