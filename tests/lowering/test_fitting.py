@@ -89,6 +89,17 @@ def test_an_unknown_version_is_wrong_usage(options):
         graphopt.optimize(parse(RELU), **options)
 
 
+def test_branches_of_different_shapes_need_opset_11():
+    model = parse(
+        """(float[2] x, float[3] z, bool c) => (float[?] y) {
+          y = If(c) <then_branch = a () => (float[2] p) { p = Neg(x) },
+                     else_branch = b () => (float[3] q) { q = Neg(z) }>
+        }"""
+    )
+    (error,) = errors_of(model, opset=9)
+    assert error.hint == "--opset 11 is the lowest that would work"
+
+
 def test_unused_imports_go_by_default():
     model = parse(RELU)
     model.opset_import.add(domain="ai.onnx.ml", version=5)

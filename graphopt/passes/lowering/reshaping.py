@@ -85,9 +85,6 @@ def reshape_with_stand_ins(node: Node, edit: Builder) -> Value | None:
     x, target = node.inputs
     if Assumption.NONEMPTY in edit.unit.assumed:
         return edit.Reshape(x, target)
-    asked, result = edit.dims(target) or (), edit.shape(node.output)
-    if result and -1 in asked and isinstance(left := result[asked.index(-1)], int):
-        target = edit.Add(target, [left + 1 if size == -1 else 0 for size in asked])
     sizes = edit.Max(target, 1)
     is_left = edit.cast(edit.Less(target, 0), DType.INT64)
     count = edit.ReduceProd(sizes)

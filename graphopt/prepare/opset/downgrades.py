@@ -210,6 +210,12 @@ def _top_k(form: Form) -> None:
 # Other defaults, names and meanings
 
 
+@_step(11, "Clip")
+def _clip(form: Form) -> None:
+    bounds = [form.edit.known_ints(bound) for bound in (form.given(1), form.given(2)) if bound]
+    require(len(bounds) < 2 or bounds[0] <= bounds[1], "its min is above its max")
+
+
 @_step(20, "DFT")
 def _dft(form: Form) -> None:
     if form.given(2) is None:
@@ -239,6 +245,12 @@ def _hamming_window(form: Form) -> None:
     weights = [form.attributes.get("alpha", 0.54), form.attributes.get("beta", 0.46)]
     require(np.allclose(weights, [25 / 46, 21 / 46], 1e-7), "its weights aren't 25/46 and 21/46")
     form.drop("alpha", "beta")
+
+
+@_step(11, "If")
+def _if(form: Form) -> None:
+    results = (branch.outputs for branch in form.node.subgraphs)
+    require(all(map(form.edit.same_shape, *results)), "its branches may give different shapes")
 
 
 @_step(8, "Max", "Mean", "Min", "Sum")
