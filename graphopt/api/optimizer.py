@@ -12,6 +12,7 @@ from graphopt.io import Annotations, Source, require_weights
 from graphopt.ir import Model, settle_names
 from graphopt.passes.cleanup.constants import Growth
 from graphopt.pipeline import Instrument, Step, Timer, Unit, run_pipeline
+from graphopt.pipeline.registry import trades_made
 from graphopt.prepare.editing import UNEDITED, Edited, Interface
 from graphopt.prepare.freezing import suggest_freezing
 from graphopt.prepare.opset.versions import Versions, drop_unused_imports
@@ -178,6 +179,7 @@ class Job:
         report.trades += [Trade(*edit) for edit in self.edited[0].edits]
         report.findings += declined.names_notes(kept_for_names(first.edit))
         report.trades += building.trades_of(self.recipe.assumed)
+        report.trades += [Trade(*trade) for trade in trades_made(self.journal.changes)]
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
             report.summary, self.steps, self.journal, self.timer

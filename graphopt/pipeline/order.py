@@ -63,11 +63,13 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "cancel-transposes",
         "cancel-reshapes",
         "flatten-batches",
+        "use-runtime-attention",
     ),
     Stage.FINISH: (
         "narrow-integers",
         "merge-duplicate-weights",
         "join-sibling-products",
+        "share-grouped-heads",
     ),
 }
 

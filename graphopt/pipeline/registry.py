@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from graphopt.analyses.cache import ANALYSES, AnalysisInfo
@@ -10,6 +10,7 @@ from graphopt.findings import UsageError
 from graphopt.pipeline.order import STAGES, Stage
 from graphopt.pipeline.unit import Unit
 from graphopt.rewrite import Assumption, Inexact, RewriteRule, Root, RuleFunction
+from graphopt.rewrite.journal import Change
 
 R = TypeVar("R", bound=RuleFunction)
 P = TypeVar("P", bound=Callable[[Unit], None])
@@ -29,6 +30,7 @@ class Pass(NamedTuple):
     operator_attributes: tuple[str, ...] = ()  # Fields of the operator table that it reads.
     changes_structure: bool = True
     default: bool = True
+    trade: tuple[str, str] | None = None  # The option that asks for it, and what it gives up.
 
 
 PASSES: dict[str, Pass] = {}
@@ -83,6 +85,11 @@ def rewrite(
         return rules(*roots, changes=changes, assumes=assumes)(function)
 
     return register
+
+
+def trades_made(changes: Iterable[Change]) -> list[tuple[str, str]]:
+    changed = {change.pass_name for change in changes}
+    return [entry.trade for name, entry in PASSES.items() if entry.trade and name in changed]
 
 
 def provider_of(attribute: str) -> Pass | AnalysisInfo | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,8 @@ Replacement: TypeAlias = Value | Sequence[Value | None] | None
 RuleFunction: TypeAlias = Callable[[Node, "Rewriter"], Replacement]
 
 Parts: TypeAlias = Mapping[Pattern, Value]
+
+_Wanted = TypeVar("_Wanted")
 
 NO_PARTS: Parts = MappingProxyType({})
 _SHARED_BYTES = 96  # Equal constants up to this size are made only once.
@@ -86,7 +88,7 @@ class Rewriter(Queries):
         self._mismatch = found or self._mismatch
         return None
 
-    def decline(self, reason: str) -> Value | None:
+    def decline(self, reason: str) -> _Wanted | None:
         """Say why the rule doesn't fire, where a user could wonder. It gives None to return."""
         self._mismatch = reason
         return None

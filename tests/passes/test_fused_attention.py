@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import graphopt
 from tests.rewriting import assert_never_fires, assert_same_results, operators, optimized
 from tests.support import open_session, parse, random_feed
 
@@ -129,20 +130,74 @@ def test_an_existing_operator_takes_in_its_heads():
     assert fused(text)[2] == ["MatMul"] * 3 + ["Attention"]
 
 
+@pytest.mark.parametrize("bits", [0xFC00, 0xFBFF], ids=["-inf", "lowest"])
 @pytest.mark.parametrize(
-    ("bits", "fuses"), [(0xFC00, True), (0xFBFF, False)], ids=["-inf", "lowest"]
+    "weights",
+    [
+        "a = Add(s, m) p = Softmax(a)",
+        f"a = Add(s, m) {GUARDED}",
+        "a = Add(s, m) b = Cast<to=1>(a) c = Softmax(b) p = Cast<to=10>(c)",
+    ],
 )
-def test_half_precision_fuses_only_with_an_infinite_mask(bits, fuses):
-    body = CORE.replace(
-        "p = Softmax(s)", "m = Where(keep, zero, fill) a = Add(s, m) p = Softmax(a)"
-    )
+def test_half_precision_keeps_rows_that_are_masked_throughout(bits, weights):
+    body = CORE.replace("p = Softmax(s)", f"m = Where(keep, zero, fill) {weights}")
     tensors = ", ".join(f"float16[1, 2, 3, 4] {name}" for name in "qkv")
     text = f"""({tensors}, bool[3, 3] keep) => (float16[1, 2, 3, 4] y)
       <float16 zero = {{0}}, float16 fill = {{{bits}}}> {{ {body} }}"""
     original = parse(text, 23)
-    result, fired = optimized(original)
-    assert ("fuse-attention" in fired) is fuses
+    assert "fuse-attention" not in optimized(original)[1]
+    result, fired = optimized(original, assume=["finite"])
+    assert "fuse-attention" in fired
+    feed = random_feed(original, {}, np.random.default_rng(0))
+    feed["keep"] = np.tri(3, k=-1, dtype=bool)
+    want, got = (open_session(model).run(None, feed)[0] for model in (original, result))
+    np.testing.assert_allclose(got, want, rtol=1e-2, atol=1e-2)
+
+
+def test_half_precision_scores_with_a_softmax_in_float32():
+    tensors = ", ".join(f"float16[1, 2, 3, 4] {name}" for name in "qkv")
+    body = CORE.replace("p = Softmax(s)", "a = Cast<to=1>(s) p = Softmax(a) w = Cast<to=1>(v)")
+    original = parse(
+        f"({tensors}) => (float[1, 2, 3, 4] y) {{ {body.replace('p, v', 'p, w')} }}", 23
+    )
+    result, _ = optimized(original, assume=["finite"])
+    assert operators(result.graph) == ["Cast"] * 3 + ["Attention"]
     assert_same_results(original, result, rtol=1e-2, atol=1e-2)
+
+
+def test_a_softcap_is_taken_in():
+    middle = "d = Div(s, two) h = Tanh(d) c = Mul(h, two) a = Add(c, m) p = Softmax(a)"
+    assert "Tanh" not in fused(layer(middle))[2]
+
+
+def test_a_factor_stays_ahead_of_a_product_that_could_overflow():
+    body = "h = Mul(q, tiny) " + CORE.replace("(q, kt)", "(h, kt)")
+    original = parse(core(*SAME, "tiny = Constant<value_float=1e-4>() " + body), 23)
+    result, _ = optimized(original)
+    assert operators(result.graph) == ["Mul", "Attention"]
+    feed = {name: np.full((2, 2, 3, 4), 1e20, np.float32) for name in "qkv"}
+    np.testing.assert_allclose(open_session(result).run(None, feed)[0], feed["v"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("middle", "reason"),
+    [
+        ("p = Softmax<axis=2>(s)", "the Softmax isn't over the last axis"),
+        ("a = Relu(s) p = Softmax(a)", "stands where q @ k.T, a factor or a mask should"),
+        ("a = Add(s, m) p = Softmax(a)", "try --assume dim-names"),
+        (GUARDED.replace("(a)", "(s)"), "no NaN or infinity occurs"),
+    ],
+)
+def test_a_near_miss_says_why(middle, reason):
+    report = graphopt.optimize(parse(layer(middle), 23)).report
+    (declined,) = (each for each in report.optimization.declined if each.rule == "fuse-attention")
+    assert reason in declined.reason
+
+
+def test_taking_the_if_away_is_listed_as_a_trade():
+    original = parse(layer("p = Softmax(s)"), 23)
+    report = graphopt.optimize(original, enable=["assume-nonempty-attention"]).report
+    assert [trade.option for trade in report.trades] == ["--enable assume-nonempty-attention"]
 
 
 SAME = ("2, 2, 3, 4",) * 3

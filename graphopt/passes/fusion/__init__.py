@@ -3,7 +3,9 @@
 from graphopt.passes.fusion import (  # noqa: F401
     activations,
     attention,
+    grouped_heads,
     normalizations,
     rotary,
+    runtime_attention,
     softmax,
 )

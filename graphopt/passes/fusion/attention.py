@@ -6,18 +6,20 @@ where the model could meet one, the operator stands in an If whose other branch 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from graphopt.analyses.emptiness import may_be_zero, note_nonempty_dims
-from graphopt.ir import ArrayTensor, Graph, Node, Port, Value, clone_graph
+from graphopt.ir import DType, Node, Value, clone_graph
 from graphopt.ops.core.rules import plain
 from graphopt.pipeline import RulePass, Unit, graph_pass
 from graphopt.rewrite import Assumption, Inexact, Rewriter, same_dims
+from graphopt.rewrite.building.branches import either
 from graphopt.rewrite.building.run_time_sizes import has_elements, size_of
-from graphopt.rewrite.matching.attention import Match, Operand, match_attention
-from graphopt.rewrite.matching.attention_masks import with_softmax_rows
+from graphopt.rewrite.matching.attention import SPLIT_HEADS, Attention, Operand, match_attention
+from graphopt.rewrite.matching.extents import extent
 from graphopt.rewrite.matching.formulas import consumer, private, unscaled
 from graphopt.symbolic import less_equal
 
@@ -30,9 +32,10 @@ assume_nonempty = RulePass(
     "assume-nonempty-attention",
     "Take Attention out of its If, for a model that never gets an empty batch or sequence.",
     default=False,
+    trade=("--enable assume-nonempty-attention", "an empty batch or sequence fails"),
 )
 
-_SPLIT_HEADS = (0, 2, 1, 3)
+_SWALLOWING_HALF = -16  # In float16, a sum with less than this loses much of a score.
 
 
 @graph_pass(
@@ -56,30 +59,35 @@ def fuse_attention(node: Node, edit: Rewriter) -> None:
     match = match_attention(edit, node)
     if match is None:
         return
-    q, k, v = match.q.shape, match.k.shape, match.v.shape
+    q, k = match.q.shape, match.k.shape
     no_queries = may_be_zero(edit, q[0]) or may_be_zero(edit, q[-2])
     no_keys = may_be_zero(edit, k[-2]) and not less_equal(q[-2], k[-2])
-    if (no_queries or no_keys) and q[-1] != v[-1]:
-        return  # The other branch takes the shape of its result from q.
-    if match.nan_is_zeroed or any(node.key == "Where" for node, _ in match.masking):
-        edit.assumes(Assumption.FINITE)  # A Where hides a NaN score, which Attention lets through.
+    if obstacle := _obstacle(edit, match, no_queries or no_keys):
+        edit.decline(obstacle)
+        return
+    operands, dtype = [match.q, match.k, match.v], edit.dtype(match.product.output)
+    # The first two hide a NaN, which Attention lets through. ONNX Runtime computes a float16 MatMul
+    # in float32, so that its scores don't overflow as those of Attention do.
+    if match.nan_is_zeroed or match.mask.fills or edit.dtype(match.q.value) is DType.FLOAT16:
+        edit.assumes(Assumption.FINITE)
     edit.anchor = match.product
-    operands = [match.q, match.k, match.v]
     join = _joining_of_heads(match.product.output, operands)
     inputs = [(_flat if join else _transposed)(edit, operand) for operand in operands]
-    attributes = _head_counts(operands) if join or len(q) == 3 else {}
     scale = match.scale
-    for index in (0, 1):  # Some models scale before they split the heads.
-        source, factor = unscaled(edit, inputs[index])
-        if 2**-20 < factor < 2**20:
-            inputs[index], scale = source, scale * factor
-    attributes["scale"] = float(np.float32(scale))
-    if match.masking:
-        inputs.append(_mask(edit, match))
-    if (no_queries or no_keys) and edit.has_operator("Attention"):
-        result = _unless_empty(edit, inputs, attributes, no_queries, no_keys)
-    else:
-        result = edit.add("Attention", *inputs, **attributes)
+    for index, operand in enumerate(operands[:2]):
+        inputs[index], factor = _without_factor(edit, inputs[index], operand.factor)
+        scale *= factor
+    inputs = [_as_type(edit, value, dtype) for value in inputs]
+    if (mask := match.mask.as_term(edit)) is not None:
+        inputs.append(_whole_mask(edit, _as_type(edit, mask, dtype), match))
+    attributes = _head_counts(operands) if join or len(q) == 3 else {}
+    attributes |= {"scale": scale, "softcap": match.softcap}
+
+    def fused() -> Value:
+        return edit.add("Attention", *inputs, **attributes)
+
+    is_at_risk = (no_queries or no_keys) and edit.has_operator("Attention")
+    result = _unless_empty(edit, fused, inputs, no_queries, no_keys) if is_at_risk else fused()
     if join is None:
         edit.replace(match.product.output, result)
     else:
@@ -148,8 +156,8 @@ def unguard_attention(node: Node, edit: Rewriter) -> list[Value] | None:
 def _joining_of_heads(result: Value, operands: list[Operand]) -> Node | None:
     """The Transpose that brings the heads back together, if all operands had theirs split."""
     join = consumer(result, "Transpose")
-    split = all(operand.perm == _SPLIT_HEADS for operand in operands)
-    return join if split and join and join.attributes.get("perm") == _SPLIT_HEADS else None
+    split = all(operand.perm == SPLIT_HEADS for operand in operands)
+    return join if split and join and join.attributes.get("perm") == SPLIT_HEADS else None
 
 
 def _replace_join(edit: Rewriter, join: Node, flat: Value) -> None:
@@ -166,7 +174,7 @@ def _head_counts(operands: list[Operand]) -> dict[str, Any]:
 
 
 def _transposed(edit: Rewriter, operand: Operand) -> Value:
-    value, perm, _ = operand
+    value, perm = operand.value, operand.perm
     return value if list(perm) == sorted(perm) else edit.add("Transpose", value, perm=perm)
 
 
@@ -181,21 +189,49 @@ def _flat(edit: Rewriter, operand: Operand) -> Value:
     return edit.add("Reshape", operand.value, [0, 0, width])
 
 
-def _mask(edit: Rewriter, match: Match) -> Value:
-    """What to add to the scores, with whole query and key axes, as the runtime demands."""
-    mask = None
-    for node, place in match.masking:
-        if node.key == "Add":
-            term = node.inputs[1 - place]
-            mask = term if mask is None else edit.add("Add", mask, term)
-        else:
-            arms = list(node.inputs)
-            arms[place] = mask or edit.constant(np.zeros((), edit.dtype(node.output).numpy))
-            mask = edit.add("Where", *arms)
-    assert mask is not None
+def _obstacle(edit: Rewriter, match: Attention, may_be_empty: bool) -> str | None:
+    """MatMul broadcasts its batch axes. Attention only shares heads among groups of queries."""
+    q, k, v = match.q.shape, match.k.shape, match.v.shape
+    repeats = [repeat for repeat in (match.k.repeat, match.v.repeat) if repeat]
+    if not (
+        all(isinstance(dim, int) and dim > 0 for dim in (q[-1], v[-1], *q[1:-2], *k[1:-2]))
+        and same_dims((*q[:-1], k[-2]), edit.shape(match.product.inputs[0]))
+        and same_dims((q[0], q[-1], *k[:-1]), (k[0], k[-1], *v[:-1]))
+        and not any(repeat.stretched for repeat in repeats)
+    ):
+        hint = "" if Assumption.DIM_NAMES in edit.unit.assumed else "; try --assume dim-names"
+        return "q, k, v and the mask aren't known to agree in their sizes" + hint
+    if may_be_empty and q[-1] != v[-1]:  # The other branch takes the shape of its result from q.
+        return "q and v differ in head size, and may be empty; try --assume nonempty"
+    if match.nan_is_zeroed and any(extent(edit, term).poison for term in match.mask.terms):
+        return "the mask may hold NaN or +inf, whose rows the model sets to 0"
+    dtype = edit.dtype(match.product.output)
+    if any(edit.dtype(node.output) is not dtype for node, _ in match.mask.steps):
+        return "the mask has another type than v"
+    if not (dtype.is_float and dtype.holds_every(edit.dtype(match.q.value))):
+        return "q and k are more precise than v"
+    return None
+
+
+def _without_factor(edit: Rewriter, value: Value, factor: float) -> tuple[Value, float]:
+    """x and c, such that c * x is factor * value, and c may be applied after the product."""
+    if Assumption.FINITE in edit.unit.assumed:
+        source, inner = unscaled(edit, value)  # Some models scale before they split the heads.
+        return (source, factor * inner) if 2**-20 < inner < 2**20 else (value, factor)
+    if factor != 1:  # Without it, the product could overflow.
+        value = edit.add("Mul", value, np.array(factor, edit.dtype(value).numpy))
+    return value, 1.0
+
+
+def _as_type(edit: Rewriter, value: Value, dtype: DType) -> Value:
+    return value if edit.dtype(value) is dtype else edit.add("Cast", value, to=dtype)
+
+
+def _whole_mask(edit: Rewriter, mask: Value, match: Attention) -> Value:
+    """With whole query and key axes, as the runtime demands."""
     if not edit.rank(mask):
         mask = edit.add("Unsqueeze", mask, axes=[0])
-    mask = with_softmax_rows(edit, mask, match.nan_is_zeroed)
+    mask = _with_softmax_rows(edit, mask, match.nan_is_zeroed)
     shape, q, k = edit.shape(mask) or (), match.q, match.k
     if not same_dims(shape[-2:], (q.shape[-2], k.shape[-2])):
         rows = size_of(edit, q.value, q.perm[-2])
@@ -207,23 +243,35 @@ def _mask(edit: Rewriter, match: Match) -> Value:
     return mask
 
 
+def _with_softmax_rows(edit: Rewriter, mask: Value, nan_is_zeroed: bool) -> Value:
+    """A mask with which Attention treats a row that is masked throughout as Softmax did.
+
+    Attention gives zeros if all of it is -inf, and on ONNX Runtime also if all of it is the lowest
+    float. Softmax gives NaN for the first, and equal weights for the second, which padded batches
+    do meet. In float16 the scores show through, since the runtime's Add works in float32.
+    """
+    found, limits = extent(edit, mask), np.finfo(edit.dtype(mask).numpy)
+    keeps_nan = found.minus_infinity and not nan_is_zeroed
+    if limits.bits == 16 and (keeps_nan or found.low < _SWALLOWING_HALF):
+        peak = edit.add("ReduceMax", mask, axes=[-1])
+        peak = edit.add("Max", peak, np.array(limits.min)) if nan_is_zeroed else peak
+        return edit.add("Sub", mask, peak)
+    if keeps_nan:
+        # A tiny shift of each row: one step up from the lowest float, and from -inf to NaN.
+        peak = edit.add("ReduceMax", mask, axes=[-1])
+        return edit.add("Sub", mask, edit.add("Mul", peak, np.array(limits.epsneg)))
+    if found.low > limits.min:
+        return mask
+    return edit.add("Mul", mask, np.array(1 - limits.epsneg, limits.dtype))
+
+
 def _unless_empty(
-    edit: Rewriter, inputs: list[Value], attributes: dict[str, Any], no_queries: bool, no_keys: bool
+    edit: Rewriter, fused: Callable[[], Value], inputs: list[Value], no_queries: bool, no_keys: bool
 ) -> Value:
-    q = inputs[0]
-    tests = [has_elements(edit, x) for x, risk in ((q, no_queries), (inputs[1], no_keys)) if risk]
+    q, k = inputs[:2]
+    tests = [has_elements(edit, x) for x, risk in ((q, no_queries), (k, no_keys)) if risk]
     condition = tests[0] if len(tests) == 1 else edit.add("And", *tests)
-    if no_keys:  # A sum over no keys is 0.
-        zero = ArrayTensor(np.zeros(1, edit.dtype(q).numpy))
-        idle = _branch(edit, "ConstantOfShape", [edit.add("Shape", q)], {"value": zero})
-    else:
-        idle = _branch(edit, "Identity", [q], {})
-    busy = _branch(edit, "Attention", inputs, attributes)
-    return edit.add("If", condition, then_branch=busy, else_branch=idle)
-
-
-def _branch(edit: Rewriter, op_type: str, inputs: list[Value], attributes: dict[str, Any]) -> Graph:
-    graph = Graph()
-    node = graph.insert(Node(op_type, inputs, [Value()], attributes, opset=edit.opset))
-    graph.set_outputs([(Port(""), node.output)])
-    return graph
+    if not no_keys:
+        return either(edit, condition, fused, lambda: edit.add("Identity", q))
+    shape, zero = edit.add("Shape", q), np.zeros(1, edit.dtype(q).numpy)  # A sum over no keys.
+    return either(edit, condition, fused, lambda: edit.add("ConstantOfShape", shape, value=zero))

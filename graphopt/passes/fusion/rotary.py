@@ -2,77 +2,116 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from graphopt.ir import Node, Value
-from graphopt.ops import Reshaping, Unary, narrow
+from graphopt.ops.core.rules import plain
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Inexact, Rewriter, same_dims
 from graphopt.rewrite.building.run_time_sizes import size_of
-from graphopt.rewrite.matching.formulas import (
-    consumer,
-    other_input,
-    private,
-    start_of_piece,
-    with_scalar,
-)
+from graphopt.rewrite.matching.formulas import consumer, start_of_piece
+from graphopt.rewrite.matching.rotary_tables import fits, joins_halves, repeats_each, repeats_half
+from graphopt.rewrite.matching.trees import Match, Pattern, Var, op
 
 rewrite = RulePass("fuse-rotary-embeddings", "Fuse rotary position embeddings.")
 
-_LOOK_BACK = 12
-_LARGEST_TABLE = 1 << 22
+x, first, second, cos, sin = (Var() for _ in range(5))
+TURNED = op.Concat(op.Neg(second), first)
+OF_WHOLE = op.Add(op.Mul(x, cos), op.Mul(TURNED, sin))
+OF_HALVES = op.Concat(
+    op.Sub(op.Mul(first, cos), op.Mul(second, sin)), op.Add(op.Mul(second, cos), op.Mul(first, sin))
+)
+ODD, EVEN = op.Unsqueeze(op.Neg(second)), op.Unsqueeze(first)
+STACKED = op.Concat(ODD, EVEN)
+PAIRED = op.Reshape(STACKED)
+OF_PAIRS = op.Add(op.Mul(x, cos), op.Mul(PAIRED, sin))
+
+_UNFIT = "cos and sin aren't known to have the batch and the length of x, and no heads"
 
 
 @rewrite("Neg", changes=Inexact.ROUNDING)
 def fuse_rotation_of_whole(node: Node, edit: Rewriter) -> None:
     """x * cos + Concat(-x2, x1) * sin -> RotaryEmbedding, where cos and sin repeat their halves"""
-    rotated = consumer(node.output, "Concat")
-    turn = consumer(rotated.output, "Mul") if rotated else None
-    total = consumer(turn.output, "Add") if turn else None
-    if not (rotated and turn and total):
+    found = _around(edit, OF_WHOLE, node)
+    if not (found and joins_halves(edit, found.node(TURNED))):
         return
-    keep = private(other_input(total, turn.output), "Mul")
-    if keep is None or not _joins_halves(edit, rotated) or rotated.inputs[0] is not node.output:
-        return
-    x = _whole(edit, rotated.inputs[1], node.inputs[0])
-    if x is None or x not in keep.inputs:
-        return
-    tables = [other_input(keep, x), other_input(turn, rotated.output)]
-    if all(_fits(edit, table, x, 1) and _repeats_half(edit, table) for table in tables):
-        _fuse(edit, total, x, tables)
+    tables = [found[cos], found[sin]]
+    if _whole(edit, found[first], found[second]) is not found[x]:
+        edit.decline("the parts aren't the two halves of each head")
+    elif not all(fits(edit, table, found[x], 1) for table in tables):
+        edit.decline(_UNFIT)
+    elif not all(repeats_half(edit, table) for table in tables):
+        edit.decline("cos and sin aren't known to repeat their halves")
+    else:
+        _fuse(edit, found, found[x], tables)
 
 
 @rewrite("Sub", changes=Inexact.ROUNDING)
 def fuse_rotation_of_halves(node: Node, edit: Rewriter) -> None:
     """Concat(x1 * cos - x2 * sin, x2 * cos + x1 * sin) -> RotaryEmbedding"""
     joined = consumer(node.output, "Concat")
-    if joined is None or not _joins_halves(edit, joined) or joined.inputs[0] is not node.output:
+    found = joined and joins_halves(edit, joined) and edit.match(OF_HALVES, joined.output)
+    if not found:
         return
-    total = private(joined.inputs[1], "Add")
-    products = [private(value, "Mul") for value in node.inputs + (total.inputs if total else [])]
-    factors = [product.inputs for product in products if product]
-    if len(factors) != 4:
-        return
-    added = {frozenset(pair) for pair in factors[2:]}
-    for first, cos in (factors[0], factors[0][::-1]):
-        for second, sin in (factors[1], factors[1][::-1]):
-            if added != {frozenset((second, cos)), frozenset((first, sin))}:
-                continue
-            x = _whole(edit, first, second)
-            if x is not None and _fits(edit, cos, x, 2) and _fits(edit, sin, x, 2):
-                _fuse(edit, joined, x, [cos, sin])
-                return
+    pairs = [found[first], found[second]], [found[cos], found[sin]]
+    for halves, tables in (pairs, pairs[::-1]):  # The formula can't tell which is which.
+        if (whole := _whole(edit, *halves)) is None:
+            continue
+        if all(fits(edit, table, whole, 2) for table in tables):
+            _fuse(edit, found, whole, tables)
+            return
+        edit.decline(_UNFIT)
 
 
-def _fuse(edit: Rewriter, last: Node, x: Value, tables: list[Value]) -> None:
-    edit.anchor = last
+@rewrite("Neg", changes=Inexact.ROUNDING)
+def fuse_rotation_of_pairs(node: Node, edit: Rewriter) -> None:
+    """x * cos + Interleave(-odd, even) * sin -> an interleaved RotaryEmbedding
+
+    Here x is [batch, sequence, heads, size], as in GPT-J.
+    """
+    found = _around(edit, OF_PAIRS, node)
+    shape = edit.shape(found[x]) if found else None
+    if not (found and shape and len(shape) == 4 and (fixed := plain(shape[2:])) and all(fixed)):
+        return
+    heads, size = fixed
+    halves, tables = (*shape[:3], size // 2), [found[cos], found[sin]]
+    shapes = {first: halves, second: halves, ODD: (*halves, 1), EVEN: (*halves, 1)}
+    shapes |= {STACKED: (*halves, 2), PAIRED: shape}
+    if not (
+        all(same_dims(edit.shape(found[part]), wanted) for part, wanted in shapes.items())
+        and all(
+            _takes_every_other(edit, found[p], found[x], i) for i, p in enumerate((first, second))
+        )
+    ):
+        edit.decline("the parts aren't the even and the odd elements of each head")
+    elif not all(repeats_each(edit, table, shape) for table in tables):
+        edit.decline(_UNFIT + ", and to repeat each element")
+    else:
+        edit.anchor = found.node(OF_PAIRS)
+        steps = {"starts": [0], "ends": [size], "axes": [2], "steps": [2]}
+        rows = [edit.add("Slice", edit.add("Squeeze", each, axes=[2]), **steps) for each in tables]
+        caches = [_for_each_sample(edit, each, found[x]) for each in rows]
+        flat = edit.add("Reshape", found[x], [0, 0, heads * size])
+        turned = edit.add("RotaryEmbedding", flat, *caches, interleaved=1, num_heads=heads)
+        edit.replace(found.result, edit.add("Reshape", turned, [0, 0, heads, size]))
+
+
+def _around(edit: Rewriter, pattern: Pattern, neg: Node) -> Match | None:
+    """The match in which this node negates a piece of x."""
+    cut = neg.inputs[0].produced_by("Slice", "Split")
+    return cut and edit.match_after(pattern, neg.output, {x: cut.inputs[0], second: neg.inputs[0]})
+
+
+def _fuse(edit: Rewriter, found: Match, x: Value, tables: list[Value]) -> None:
+    assert found.result.producer is not None
+    edit.anchor = found.result.producer
     caches = [_as_cache(edit, table, x) for table in tables]
-    edit.replace(last.output, edit.add("RotaryEmbedding", x, *caches))
+    edit.replace(found.result, edit.add("RotaryEmbedding", x, *caches))
 
 
-def _joins_halves(edit: Rewriter, concat: Node) -> bool:
-    last = (edit.rank(concat.output) or 0) - 1
-    return len(concat.inputs) == 2 and concat.attributes["axis"] in (-1, last)
+def _takes_every_other(edit: Rewriter, piece: Value, x: Value, start: int) -> bool:
+    cut = piece.produced_by("Slice")
+    if cut is None or cut.inputs[0] is not x or edit.setting(cut, "axes") not in ((3,), (-1,)):
+        return False
+    return (edit.setting(cut, "starts"), edit.setting(cut, "steps")) == ((start,), (2,))
 
 
 def _whole(edit: Rewriter, first: Value, second: Value) -> Value | None:
@@ -91,58 +130,9 @@ def _whole(edit: Rewriter, first: Value, second: Value) -> Value | None:
     return x if starts == (0, half) else None
 
 
-def _fits(edit: Rewriter, table: Value, x: Value, parts: int) -> bool:
-    """Whether the table is [batch or 1, 1, sequence, size / parts], leading 1s aside."""
-    given, shape = edit.shape(table), edit.shape(x) or ()
-    if given is None or not 2 <= len(given) <= 4:
-        return False
-    batch, heads, *rest = (1,) * (4 - len(given)) + given
-    wanted = (shape[2], shape[3] // parts)
-    return heads == 1 and batch in (1, shape[0]) and same_dims(tuple(rest), wanted)
-
-
-def _repeats_half(edit: Rewriter, value: Value) -> bool:
-    """Whether the second half of the last axis is a copy of the first."""
-    size = (edit.shape(value) or (None,))[-1]
-    for _ in range(_LOOK_BACK):
-        fact, node = edit.fact(value), value.producer
-        if not fact.shape or fact.shape[-1] != size:
-            return False
-        if fact.constant is not None:
-            if fact.constant.size > _LARGEST_TABLE:
-                return False
-            first, second = np.split(fact.constant.numpy(), 2, axis=-1)
-            return np.array_equal(first, second)
-        if node is None or node.pinned:
-            return False
-        if node.key == "Concat":
-            return _joins_halves(edit, node) and node.inputs[0] is node.inputs[1]
-        source = _source_of_rows(edit, node)
-        if source is None:
-            return False
-        value = source
-    return False
-
-
-def _source_of_rows(edit: Rewriter, node: Node) -> Value | None:
-    """The input whose rows the node picks, or maps element by element, if it keeps their size."""
-    if node.key in ("Mul", "Div"):
-        step = with_scalar(edit, node)
-        return step[0] if step else None
-    if narrow(node, Unary) or narrow(node, Reshaping) or node.key == "Expand":
-        return node.inputs[0]
-    last = (-1, (edit.rank(node.inputs[0]) or 0) - 1) if node.inputs else ()
-    if node.key == "Gather":
-        return None if node.attributes.get("axis", 0) in last else node.inputs[0]
-    if node.key == "Slice":
-        axes = edit.setting(node, "axes")
-        return node.inputs[0] if axes and not set(axes) & set(last) else None
-    return None
-
-
 def _as_cache(edit: Rewriter, table: Value, x: Value) -> Value:
     """[batch, sequence, size / 2]: the runtime broadcasts nothing. All layers share the result."""
-    batch, _, _, size = edit.shape(x) or ()
+    size = (edit.shape(x) or ())[3]
     given = edit.shape(table) or ()
     if len(given) == 4:
         lifted = table.produced_by("Unsqueeze", "Reshape")
@@ -152,6 +142,10 @@ def _as_cache(edit: Rewriter, table: Value, x: Value) -> Value:
         given = wanted
     if given[-1] == size:
         table = edit.add("Slice", table, starts=[0], ends=[size // 2], axes=[-1])
-    if len(given) == 3 and given[0] == batch:
+    return _for_each_sample(edit, table, x)
+
+
+def _for_each_sample(edit: Rewriter, table: Value, x: Value) -> Value:
+    if (edit.shape(table) or ())[-3:-2] == (edit.shape(x) or ())[:1]:
         return table
     return edit.add("Expand", table, edit.add("Concat", size_of(edit, x, 0), [1, 1], axis=0))

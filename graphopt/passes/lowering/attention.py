@@ -12,7 +12,7 @@ from graphopt.ir import DType, Node, Value, clone_graph
 from graphopt.passes.lowering.builder import Builder, lowering
 from graphopt.passes.lowering.products import swapped
 from graphopt.passes.lowering.reshaping import vanish_together
-from graphopt.rewrite.matching.attention_masks import extent
+from graphopt.rewrite.matching.extents import extent
 from graphopt.symbolic import equal, product
 
 _SWAP_HEADS = (0, 2, 1, 3)

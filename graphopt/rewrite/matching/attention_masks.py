@@ -1,9 +1,4 @@
-"""Bringing an additive mask into the form in which Attention gives what Softmax did.
-
-They differ on a row that is masked throughout. Attention gives zeros if all of it is -inf, and
-on ONNX Runtime also if all of it is the lowest float. Softmax gives NaN for the first, and equal
-weights for the second, which padded batches do meet.
-"""
+"""What a model does to attention scores to hide some keys, as one term to add to them."""
 
 from __future__ import annotations
 
@@ -11,103 +6,80 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.ir import DType, Value
-from graphopt.ops import Trait, has_trait
+from graphopt.ir import DType, Node, Value
+from graphopt.rewrite.matching.formulas import private, unscaled
 from graphopt.rewrite.rewriter import Rewriter
 
-_MOST_NODES = 48
-_LARGEST_CONSTANT = 1 << 22
+ABSORBING = -1e30  # Added to any ordinary score, a number below this stays as it is.
 
 
-class Extent(NamedTuple):
-    """What a tensor's elements may be."""
+class Mask(NamedTuple):
+    steps: list[tuple[Node, int]]  # Add and Where nodes, innermost first, with the scores' place.
 
-    low: float  # Of the finite ones.
-    high: float
-    minus_infinity: bool = False
-    poison: bool = False  # NaN or +inf, either of which makes a whole row of a Softmax NaN.
+    @property
+    def terms(self) -> list[Value]:
+        return [node.inputs[1 - place] for node, place in self.steps if node.key == "Add"]
 
-    def __or__(self, other: Extent) -> Extent:
-        return Extent(
-            min(self.low, other.low),
-            max(self.high, other.high),
-            self.minus_infinity or other.minus_infinity,
-            self.poison or other.poison,
-        )
+    @property
+    def fills(self) -> bool:
+        """Whether it overwrites scores, and so hides a NaN among them, which a sum doesn't."""
+        return any(node.key == "Where" for node, _ in self.steps)
 
-
-def extent(edit: Rewriter, value: Value) -> Extent:
-    return _Extents(edit).of(value)
-
-
-def with_softmax_rows(edit: Rewriter, mask: Value, nan_is_zeroed: bool) -> Value:
-    """A mask with which Attention treats wholly masked rows as the original did."""
-    found, limits = extent(edit, mask), np.finfo(edit.dtype(mask).numpy)
-    if found.minus_infinity and not nan_is_zeroed:
-        # A tiny shift of each row: one step up from the lowest float, and from -inf to NaN.
-        peak = edit.add("ReduceMax", mask, axes=[-1])
-        return edit.add("Sub", mask, edit.add("Mul", peak, np.array(limits.epsneg)))
-    if found.low > limits.min:
-        return mask
-    return edit.add("Mul", mask, np.array(1 - limits.epsneg, limits.dtype))
+    def as_term(self, edit: Rewriter) -> Value | None:
+        term = None
+        for node, place in self.steps:
+            operands = list(node.inputs)
+            if node.key == "Add" and term is None:
+                term = operands[1 - place]
+            else:
+                operands[place] = term or edit.constant(np.zeros((), edit.dtype(node.output).numpy))
+                term = edit.add(node.key, *operands)
+        return term
 
 
-class _Extents:
-    def __init__(self, edit: Rewriter) -> None:
-        self.edit = edit
-        self.budget = _MOST_NODES
+def unmasked(edit: Rewriter, value: Value) -> tuple[Value, Mask]:
+    """Look through one added mask and one that fills.
 
-    def of(self, value: Value) -> Extent:
-        fact, node = self.edit.fact(value), value.producer
-        if fact.dtype is DType.BOOL or fact.dtype.is_integer:
-            return Extent(*fact.dtype.limits)
-        most = float(np.finfo(np.float16 if fact.dtype is DType.FLOAT16 else np.float32).max)
-        anything = Extent(-most, most, True, True)
-        self.budget -= 1
-        if fact.dtype not in (DType.FLOAT, DType.FLOAT16) or self.budget < 0:
-            return anything
-        if fact.constant is not None and fact.constant.size <= _LARGEST_CONSTANT:
-            data = fact.constant.numpy()
-            finite = data[np.isfinite(data)]
-            low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-            return Extent(low, high, bool((data == -np.inf).any()), not (data < np.inf).all())
-        if node is None or node.pinned:
-            return anything
-        if has_trait(node, Trait.MOVES):
-            return self.of(node.inputs[0])
-        if node.key == "Trilu":
-            return self.of(node.inputs[0]) | Extent(0, 0)
-        if node.key == "ConstantOfShape":
-            fill = node.attributes["value"].numpy().item() if node.attributes else 0.0
-            finite_fill = fill if abs(fill) <= most else 0.0
-            return Extent(finite_fill, finite_fill, fill == -np.inf, not fill < np.inf)
+    Two sums would be regrouped, which is harmless only if the later mask is all or nothing.
+    """
+    steps: list[tuple[Node, int]] = []
+    remaining = ["Add", "Where"]
+    while node := private(value, *remaining):
+        places = (0, 1) if node.key == "Add" else (1, 2)
+        place = next((p for p in places if _are_scores(edit, node.inputs[p])), None)
+        if place is None:
+            break
         if node.key == "Where":
-            return self.of(node.inputs[1]) | self.of(node.inputs[2])
-        if node.key == "Cast":
-            return _rounded(self.of(node.inputs[0]), most)
-        if node.key in ("Add", "Sub", "Mul"):
-            result = _combined(node.key, self.of(node.inputs[0]), self.of(node.inputs[1]))
-            return anything if result is None else _rounded(result, most)
-        return anything
+            fill = edit.scalar(node.inputs[3 - place])
+            is_half = edit.dtype(value) is DType.FLOAT16
+            if fill is None or not fill <= (-np.inf if is_half else ABSORBING):
+                break
+        if steps or node.key == "Where" or not _is_all_or_nothing(edit, node.inputs[1 - place]):
+            remaining.remove(node.key)
+        steps.insert(0, (node, place))
+        value = node.inputs[place]
+    return value, Mask(steps)
 
 
-def _combined(key: str, a: Extent, b: Extent) -> Extent | None:
-    if a.poison or b.poison:
-        return None
-    if key == "Add":
-        return Extent(a.low + b.low, a.high + b.high, a.minus_infinity or b.minus_infinity)
-    if a.minus_infinity or b.minus_infinity:
-        return None
-    if key == "Sub":
-        return Extent(a.low - b.high, a.high - b.low)
-    corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
-    return Extent(min(corners), max(corners))
+def _is_all_or_nothing(edit: Rewriter, mask: Value) -> bool:
+    """Whether it is Where(keep, 0, lowest), or (1 - keep) * lowest for an integer keep."""
+    if where := mask.produced_by("Where"):
+        arms = [edit.scalar(arm) for arm in where.inputs[1:]]
+        return all(arm is not None and (arm == 0 or arm <= ABSORBING) for arm in arms)
+    product = mask.produced_by("Mul")
+    factor = edit.scalar(product.inputs[1]) if product else None
+    return bool(product and factor and factor <= ABSORBING and _is_whole(edit, product.inputs[0]))
 
 
-def _rounded(exact: Extent, most: float) -> Extent:
-    return Extent(
-        max(exact.low, -most),
-        min(exact.high, most),
-        exact.minus_infinity or exact.low < -most,
-        exact.poison or exact.high > most,
-    )
+def _is_whole(edit: Rewriter, value: Value) -> bool:
+    if node := value.produced_by("Sub"):
+        value = node.inputs[1] if edit.scalar(node.inputs[0]) == 1 else value
+    cast = value.produced_by("Cast")
+    return cast is not None and not edit.dtype(cast.inputs[0]).is_float
+
+
+def _are_scores(edit: Rewriter, value: Value, depth: int = 2) -> bool:
+    value = unscaled(edit, value)[0]
+    node = private(value, "Add", "Where", "Tanh", "Cast") if depth else None
+    inner = node.inputs if node else ()
+    return bool(private(value, "MatMul")) or any(_are_scores(edit, x, depth - 1) for x in inner)
