@@ -11,6 +11,7 @@ import numpy as np
 from graphopt.analyses import Queries
 from graphopt.analyses.emptiness import may_be_zero
 from graphopt.analyses.queries import input_positions
+from graphopt.analyses.uniformity import is_plain
 from graphopt.findings import UsageError
 from graphopt.ir import DType, Model, Node, Shape, Value, clone_graph
 from graphopt.ops.core.signatures import first_opset
@@ -19,6 +20,7 @@ from graphopt.rewrite import Rewriter
 from graphopt.rewrite.building.reshapes import ALLOWZERO_OPSET, view_between
 from graphopt.rewrite.building.size_recipes import Catalog, build, cost
 from graphopt.rewrite.rewriter import Operand
+from graphopt.runtimes.consumers import kernel_objection
 from graphopt.symbolic import INT64_MAX
 
 
@@ -65,7 +67,10 @@ class Editor(Rewriter):
     def insert(self, node: Node) -> Node:
         if (since := first_opset(node.op_type, node.domain) or 0) > node.opset:
             raise self.stuck(f"needs a {node.op_type}; first convert it with --opset {since}")
-        return super().insert(node)
+        super().insert(node)
+        if (objection := kernel_objection(node, self.fact)) is not None:
+            raise self.stuck(f"needs a {node.op_type}, but {objection}")
+        return node
 
     def redo(self, node: Node, inputs: Iterable[Operand], **changed: Any) -> None:
         """Give a node other attributes."""
@@ -110,7 +115,9 @@ class Editor(Rewriter):
     def reshape(self, x: Value, source: Shape, result: Shape) -> Value:
         if source == result:
             return x
-        if (view := view_between(source, result)) is not None:
+        view = view_between(source, result)
+        # Runtimes have a Reshape for more types than they have a Squeeze for.
+        if view is not None and (view.op_type == "Reshape" or is_plain(self.dtype(x))):
             return view.of(x, self)
         # A target's 0 copies a dim, unless allowzero says otherwise. A -1 can stand for one size.
         zeros = [axis for axis, dim in enumerate(result) if may_be_zero(self, dim)]

@@ -207,3 +207,10 @@ def test_opset_7_repeats_a_token_without_expand():
     )
     freed = graphopt.optimize(model, shapes={"x": ["N", 2]}).to_proto()
     assert open_session(freed).run(None, {"x": np.ones((2, 2), "f")})[0].tolist() == [[7, 1, 1]] * 2
+
+
+def test_a_type_that_the_runtime_cannot_squeeze_is_reshaped():
+    text = """(float[1,1,2] x) => (float[1,2] y) <int64[2] s = {1,2}> {
+        c = Cast<to=17>(x)  r = Reshape(c, s)  y = Cast<to=1>(r) }"""
+    freed = graphopt.optimize(parse(text, 21), shapes={"x": ["N", 1, 2]}).to_proto()
+    assert open_session(freed).run(None, {"x": np.ones((3, 1, 2), "f")})[0].shape == (3, 2)
