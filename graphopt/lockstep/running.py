@@ -54,11 +54,11 @@ class Lockstep(Runtime):
         self.stuck = None
         feeds = zip(self._programs, self._share(feed), strict=True)
         try:
-            outputs = run_together([program.run(own) for program, own in feeds], exchange_arrays)
+            results = run_together([program.run(own) for program, own in feeds], exchange_arrays)
         except StuckError as error:
             self.stuck = error.finding
             raise RunError(f"at {error.node.title}, {error}", loading=False) from None
-        return self._collect(outputs)
+        return self._collect(results)
 
     def findings(self) -> list[Finding]:
         found = [self.stuck] if self.stuck else []
