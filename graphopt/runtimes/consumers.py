@@ -45,6 +45,10 @@ class Consumers:
         self._left = list(_OTHERS)
         self._broken: dict[str, set[str]] = {}  # For each, the limits that the model breaks.
 
+    def give_up(self) -> None:
+        """The user has asked for operators by name, whichever runtime lacks them."""
+        self._left.clear()
+
     def objection(self, node: Node, model: Model, new: list[Node], fact: FactOf) -> str | None:
         """Why one of them would lose the model through this node, which is among the `new`."""
         if node.domain or not _is_computed(node, fact):
