@@ -13,7 +13,7 @@ from graphopt.version import __version__
 
 from .typer_command import Command
 
-COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "diff", "passes")
+COMMANDS = ("infer", "run-passes", "explain", "replicas", "verify", "bench", "diff", "passes")
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -97,6 +97,11 @@ class Code(enum.StrEnum):
     RAN_ON_TARGET = "ran-on-target", "With --target: the result was also run on that runtime."
     NOT_RUN_ON_TARGET = "not-run-on-target", "With --target: that runtime isn't at hand."
 
+    # Timing
+    NOT_TIMED = "not-timed", "With bench: the runtime doesn't load or run a model."
+    OTHER_INPUTS = "other-inputs", "With bench: a model can't take the first one's inputs."
+    TOO_SLOW = "too-slow", "With --max-ratio: a model takes more of the first one's time."
+
     # Gates
     NOT_STATIC = "not-static", "With --require-static: a shape isn't all numbers."
     UNKNOWN_SHAPE = "unknown-shape", "With --fail-on unknown-shape: a shape can't be inferred."

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
+from heapq import nlargest
+from itertools import accumulate, islice
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from graphopt.inference.constraints.demands import demanded
 from graphopt.inference.control_flow.subgraphs import Reach
@@ -27,10 +28,13 @@ from graphopt.ops import multiply_adds, operator_of
 from graphopt.symbolic import Dim, evaluate, maximum, symbols_of
 from graphopt.symbolic.expr import Monomial, polynomial, terms_of
 
+T = TypeVar("T")
+
 # Tried in this order for a free input dim. One that leads an input is a batch, and starts at 1.
 _SIZES = (128, 64, 32, 256, 512, 16, 8, 4, 2, 1)
 _NOT_PARAMETERS = (DType.INT64, DType.BOOL, DType.STRING)  # Shapes, indices, masks and labels.
 _LISTED = 3
+_RANKED = 20
 _MOST_COUNTED = 10**30  # Nothing larger can run, and far larger numbers can't even be printed.
 
 
@@ -45,6 +49,11 @@ class Costs(NamedTuple):
     live_bytes: tuple[int, ...]  # While each node of the main graph runs.
     sizes: Mapping[str, int]  # What the free input dims were taken to be. Empty if there are none.
     uncounted: tuple[str, ...]  # What the figures leave out or assume, in words.
+    unknown_nodes: int  # Left out of the multiply-adds.
+    unknown_variables: int  # Left out of the memory.
+    layers: Sequence[tuple[Node, int | None]]  # The costliest of the main graph; None if unknown.
+    peak_node: Node | None
+    peak_values: Sequence[tuple[Value, int | None]]  # The largest that are held there.
 
 
 def costs(inference: Inference) -> Costs:
@@ -54,6 +63,8 @@ def costs(inference: Inference) -> Costs:
     count = _Count(inference, sizes)
     total, live = count.arithmetic(graph), count.memory(graph)
     weights = _weights(inference)
+    peak = live.index(max(live)) if live else -1
+    peak_node = next(islice(graph, peak, None)) if live else None
     notes = count.notes() + (
         [] if valid else ["the model can't run at the sizes that were assumed"]
     )
@@ -67,7 +78,19 @@ def costs(inference: Inference) -> Costs:
         tuple(live),
         {spelled[name]: size for name, size in sizes.items()},
         tuple(notes),
+        count.skipped.total(),
+        count.unsized,
+        _largest(count.by_node.items()),
+        peak_node,
+        _largest((value, size) for value, first, last, size in count.held if first <= peak <= last),
     )
+
+
+def _largest(figures: Iterable[tuple[T, int | None]]) -> list[tuple[T, int | None]]:
+    """Then some of the unknown ones, since any of those may be larger still."""
+    pairs = list(figures)
+    known = nlargest(_RANKED, (pair for pair in pairs if pair[1]), key=lambda pair: pair[1] or 0)
+    return known + [pair for pair in pairs if pair[1] is None][:_RANKED]
 
 
 def _weights(inference: Inference) -> list[Tensor]:
@@ -124,6 +147,8 @@ class _Count:
         self.skipped: Counter[str] = Counter()
         self.assumed: Counter[str] = Counter()
         self.unsized = 0
+        self.by_node: dict[Node, int | None] = {}  # Of the main graph, as is `held`.
+        self.held: list[tuple[Value, int, int, int | None]] = []  # From and to which node; bytes.
         self.weights: set[Value] = {ABSENT}  # And what is computed from weights alone.
         self._bytes: dict[Type, int | None] = {}
         self._free: set[str] = set()  # Operators that take no multiply-adds.
@@ -143,7 +168,8 @@ class _Count:
         inference, terms = self.inference, Counter[Dim]()
         count: Dim | None
         for node in graph:
-            if node.subgraphs or node.function:
+            skipped = self.skipped.total() if node.subgraphs or node.function else None
+            if skipped is not None:
                 count = self._inner_arithmetic(node)
             elif node.key not in self._free:
                 count = None if node in inference.failures else multiply_adds(inference.site(node))
@@ -153,8 +179,13 @@ class _Count:
                 continue
             if count is not None and self._is_known(count) and self._fits(count):
                 terms[count] += 1
+                figure = _value_at(count, self.sizes)
+                is_known = figure or skipped in (None, self.skipped.total())
             else:
                 self.skipped[node.op_type] += 1
+                figure, is_known = 0, False
+            if graph is inference.model.graph:
+                self.by_node[node] = figure if is_known else None
         # Adding one term at a time would be quadratic in the number of input dims.
         total: Counter[Monomial] = Counter()
         for term, times in terms.items():
@@ -191,8 +222,10 @@ class _Count:
                     user = user.graph.owner
                 last = max(last, place.get(user, end))
             size = self._size(inference.fact(value).type)
-            changes[first] += size
-            changes[last + 1] -= size
+            changes[first] += size or 0
+            changes[last + 1] -= size or 0
+            if graph is inference.model.graph:
+                self.held.append((value, first, last, size))
 
         weights.update(graph.initializers)
         # A subgraph's inputs are held by the graph around it.
@@ -222,13 +255,13 @@ class _Count:
     def _fits(self, count: Dim) -> bool:
         return _value_at(count, self.sizes) <= _MOST_COUNTED
 
-    def _size(self, type_: Type) -> int:
+    def _size(self, type_: Type) -> int | None:
         if not isinstance(type_, TensorType):
             size = self._measure(type_)
         elif (size := self._bytes.get(type_)) is None:
             size = self._bytes[type_] = self._measure(type_)
         self.unsized += size is None
-        return size or 0
+        return size
 
     def _measure(self, type_: Type) -> int | None:
         if isinstance(type_, SequenceType) and type_.items is None:

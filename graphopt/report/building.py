@@ -133,6 +133,14 @@ def costs_of(inference: Inference) -> data.Costs:
         list(found.live_bytes),
         dict(found.sizes),
         list(found.uncounted),
+        found.unknown_nodes,
+        found.unknown_variables,
+        tuple(data.LayerCost(node.label, node.op_type, count) for node, count in found.layers),
+        None if found.peak_node is None else found.peak_node.label,
+        tuple(
+            data.HeldTensor(value.name, _type_text(inference, inference.fact(value).type), size)
+            for value, size in found.peak_values
+        ),
     )
 
 
@@ -224,8 +232,14 @@ class _Variables:
         if type_ not in self.types:
             shape = shape_of(self.inference, type_.shape)
             dtype = str(type_.dtype) if type_.dtype else None
-            self.types[type_] = dtype, shape, f"{type_.dtype}{shape_text(shape)}"
+            self.types[type_] = dtype, shape, _type_text(self.inference, type_)
         return self.types[type_]
+
+
+def _type_text(inference: Inference, type_: Type) -> str:
+    if not isinstance(type_, TensorType):
+        return str(type_)
+    return f"{type_.dtype}{shape_text(shape_of(inference, type_.shape))}"
 
 
 def _missing(needs: Iterable[Need]) -> list[data.Missing]:

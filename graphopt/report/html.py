@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from graphopt.report import outline, wording
+from graphopt.report import outline, speed, wording
 from graphopt.report.blocks import Block
 from graphopt.report.model import Report, Variable
 from graphopt.report.placements import placements
@@ -53,6 +53,7 @@ class Section:
             return outline.outline(report, everything=True)
         return [
             *([report.explanation] if report.explanation else []),
+            *speed.benchmark(report, everything=True),
             *outline.trades(report),
             *outline.precision(report, everything=True),
             *outline.declined(report, everything=True),
@@ -133,6 +134,9 @@ def render_html(report: Report) -> str:
         counted=wording.counted,
         headline=wording.headline,
         missing=wording.missing_text,
+        charts=speed.cost_charts,
+        multiply_adds=speed.multiply_adds_text,
+        peak=speed.peak_text,
         sizes=wording.sizes_text,
         kind=lambda block: type(block).__name__,
     )

@@ -77,6 +77,22 @@ class Constraint(NamedTuple):
     unless_empty: bool
 
 
+class LayerCost(NamedTuple):
+    """A node's arithmetic, with that of its subgraphs. Null stands for unknown."""
+
+    node: str
+    operator: str
+    multiply_adds: int | None
+
+
+class HeldTensor(NamedTuple):
+    """A variable that is in memory at the peak. Null stands for an unknown size."""
+
+    name: str
+    type: str
+    bytes: int | None
+
+
 class Costs(NamedTuple):
     """What a run takes. Memory, and `multiply_adds_at_sizes`, hold at the input dims in `sizes`."""
 
@@ -88,6 +104,45 @@ class Costs(NamedTuple):
     activation_bytes: list[int]
     sizes: dict[str, int]
     uncounted: list[str]
+    unknown_nodes: int = 0
+    unknown_variables: int = 0
+    layers: tuple[LayerCost, ...] = ()
+    peak_node: str | None = None
+    peak_tensors: tuple[HeldTensor, ...] = ()
+
+
+class NodeTime(NamedTuple):
+    """A node of the graph that the runtime made of the model, and its share of a run."""
+
+    node: str
+    operator: str
+    seconds: float
+    share: float
+
+
+class Timing(NamedTuple):
+    """One model's runs. Half of them took from `low_seconds` to `high_seconds`."""
+
+    model: str
+    inputs: dict[str, list[int]]
+    runs: int
+    median_seconds: float
+    low_seconds: float
+    high_seconds: float
+    ratio: float
+    load_seconds: float
+    peak_bytes: int | None
+    file_bytes: int
+    operators: dict[str, float]
+    nodes: list[NodeTime]
+
+
+class Benchmark(NamedTuple):
+    """Models timed in turns. `threads` is null where the runtime chose."""
+
+    runtime: str
+    threads: int | None
+    models: list[Timing]
 
 
 class SweepRow(NamedTuple):
@@ -278,6 +333,7 @@ class Report:
     replicas: ReplicaSummary | None = None
     placements: Placements | None = None
     verification: Verification | None = None
+    benchmark: Benchmark | None = None
     explanation: Explanation | None = None
     differences: list[Difference] | None = None
     passes: list[PassInfo] | None = None

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from graphopt.findings import Exit, Finding
-from graphopt.report import wording
+from graphopt.report import speed, wording
 from graphopt.report.blocks import Block, Entry, Heading, Line, Table
 from graphopt.report.model import Report, Variable
 from graphopt.report.placements import placements
@@ -40,6 +40,8 @@ def outline(report: Report, *, everything: bool = False, verbose: bool = False) 
         return [report.explanation, *([failed] if report.exit_code else [])]
     blocks = [*problems(report, everything), *_interface(report, everything)]
     blocks += _facts(report, everything)
+    blocks += speed.static_costs(report, everything) if report.command == "infer" else ()
+    blocks += speed.benchmark(report, everything)
     blocks += (*_optimization(report, everything or verbose), *trades(report, everything))
     blocks += precision(report, everything)
     blocks += declined(report, everything) if everything or verbose else ()
@@ -136,8 +138,8 @@ def sweep(report: Report) -> Iterator[Block]:
     rows = [
         (
             *(str(size) for size in row.sizes.values()),
-            amount(row.multiply_adds),
-            byte_size(row.peak_activation_bytes),
+            speed.known(row.multiply_adds, amount) if row.valid else "-",
+            speed.known(row.peak_activation_bytes, byte_size) if row.valid else "-",
             *(wording.shape_text(row.outputs[n]) if n in row.outputs else "-" for n in outputs),
             "yes" if row.valid else f"no: {row.problem}",
         )
@@ -242,14 +244,10 @@ def _facts(report: Report, everything: bool) -> Iterator[Block]:
     if (costs := report.costs) is not None:
         rows.append(("parameters", f"{amount(costs.parameters)} ({byte_size(costs.weight_bytes)})"))
         at = f" at {wording.sizes_text(costs.sizes)}" if costs.sizes else ""
-        rows.append(
-            ("multiply-adds", _brief(amount(costs.multiply_adds_at_sizes) + at, everything))
-        )
+        rows.append(("multiply-adds", _brief(speed.multiply_adds_text(costs) + at, everything)))
         if everything and isinstance(costs.multiply_adds, str):
             rows.append(("", costs.multiply_adds))
-        rows.append(
-            ("peak memory", _brief(byte_size(costs.peak_activation_bytes) + at, everything))
-        )
+        rows.append(("peak memory", _brief(speed.peak_text(costs) + at, everything)))
         caveats = costs.uncounted if everything else costs.uncounted[-3:]
         rows += [("" if number else "not counted", text) for number, text in enumerate(caveats)]
     yield from (Heading("Model"), Table(None, rows))

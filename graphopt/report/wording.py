@@ -31,6 +31,17 @@ def amount(count: Size | None) -> str:
     return count or "-"
 
 
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:,.2f} s"
+    return f"{seconds * 1000:.3g} ms"
+
+
+def bar(part: float, whole: float) -> str:
+    """Of up to 20 characters."""
+    return "#" * round(20 * min(part / whole, 1)) if whole else ""
+
+
 def shape_text(shape: list[Size] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
 

@@ -31,11 +31,11 @@ class RunError(Exception):
         self.loading = loading  # Then no other input will fare better.
 
 
-def require_runtime(name: str = "onnxruntime") -> None:
+def require_runtime(name: str = "onnxruntime", work: str = "verification") -> None:
     backend = BACKENDS[name]
     if find_spec(backend.module) is None:
         raise VerificationError(
-            f"verification needs {backend.title}: install graphopt's '{backend.extra}' extra, "
+            f"{work} needs {backend.title}: install graphopt's '{backend.extra}' extra, "
             f"or run pip install {backend.package}"
         )
 
@@ -55,20 +55,25 @@ class Runtime:
 
         Only ONNX Runtime can do without the names of all `outputs`, in their order.
         """
+        path = str(model)
+        self._recent = [*(other for other in self._recent if other != path), path]
+        del self._recent[: -self.open_models]
+        results: Results = self._ask(("run", path, feed, list(outputs), fresh, self._recent))
+        return results
+
+    def _ask(self, request: tuple[Any, ...]) -> Any:
+        """The name of one of the worker's methods, and its arguments."""
         if self._worker is None:
             pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
             self._worker = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=nowhere)
-        worker, path = self._worker, str(model)
+        worker = self._worker
         assert worker.stdin is not None and worker.stdout is not None
-        self._recent = [*(other for other in self._recent if other != path), path]
-        del self._recent[: -self.open_models]
         watchdog = threading.Timer(MAX_SECONDS, worker.kill)
         watchdog.start()
         try:
-            request = (path, feed, list(outputs), fresh, self._recent)
             pickle.dump(request, worker.stdin, 4)  # NumPy 1 reads NumPy 2's arrays in no later one.
             worker.stdin.flush()
-            answer: Results | tuple[str, str] = pickle.load(worker.stdout)
+            answer = pickle.load(worker.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
             message = f"the runtime crashed, or took more than {MAX_SECONDS} s"

@@ -10,46 +10,122 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
+from time import perf_counter
 from typing import Any, NamedTuple
 
 Session = Callable[[dict[str, Any], list[str]], dict[str, Any]]
 """From a feed, and the names of the outputs where the caller knows them, to the results."""
 
 
+class Deployed(NamedTuple):
+    """To load a model for timing. ONNX Runtime writes a profile to a path that starts so."""
+
+    threads: int
+    profile: str | None
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever the runtime prints must not get between the answers.
-    sessions: dict[str, Session] = {}
+    worker = (_Timer if "--time" in sys.argv else _Runner)(BACKENDS[sys.argv[1]])
     while True:
         try:
-            path, feed, outputs, fresh, keep = pickle.load(sys.stdin.buffer)
+            method, *arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        sessions = {name: sessions[name] for name in keep if name in sessions}
-        stage = "load"
         try:
-            if fresh or path not in sessions:
-                sessions[path] = BACKENDS[sys.argv[1]].load(path)
-            stage = "run"
-            answer: Any = sessions[path](feed, outputs)
+            answer = getattr(worker, method)(*arguments)
         except Exception as error:  # The runtime's errors have no common base class.
-            answer = (stage, str(error))
+            answer = (worker.stage, str(error))
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
 
 
-def _onnxruntime(path: str) -> Session:
-    """With its own optimizations off."""
+class _Runner:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.stage = "load"
+        self.sessions: dict[str, Session] = {}
+
+    def run(
+        self, path: str, feed: dict[str, Any], outputs: list[str], fresh: bool, keep: list[str]
+    ) -> dict[str, Any]:
+        self.sessions = {name: self.sessions[name] for name in keep if name in self.sessions}
+        self.stage = "load"
+        if fresh or path not in self.sessions:
+            self.sessions[path] = self.backend.load(path, None)
+        self.stage = "run"
+        return self.sessions[path](feed, outputs)
+
+
+class _Timer:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.stage = "load"
+        self.runs: list[Callable[[], object]] = []
+        self.idle_bytes: int | None = None
+
+    def load(
+        self, path: str, feeds: list[Any], outputs: list[str], threads: int, profile: str | None
+    ) -> float:
+        self.unload()
+        self.stage = "load"
+        self.backend.start()
+        self.idle_bytes, start = _peak_bytes(), perf_counter()
+        session = self.backend.load(path, Deployed(threads, profile))
+        seconds, self.stage = perf_counter() - start, "run"
+        self.runs = [partial(session, feed, outputs) for feed in feeds]
+        self.laps(0, 1)
+        return seconds
+
+    def unload(self) -> None:
+        self.runs = []
+
+    def laps(self, seconds: float, most: int) -> list[float]:
+        laps: list[float] = []
+        end = perf_counter() + seconds
+        while not laps or (perf_counter() < end and len(laps) < most):
+            start = perf_counter()
+            for run in self.runs:
+                run()
+            laps.append((perf_counter() - start) / len(self.runs))
+        return laps
+
+    def peak_bytes(self) -> int | None:
+        peak = _peak_bytes()
+        return None if peak is None or self.idle_bytes is None else peak - self.idle_bytes
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "linux":  # There `getrusage` starts at the parent's peak.
+        with open("/proc/self/status", "rb") as status:  # noqa: PTH123
+            return next(int(row.split()[1]) * 1024 for row in status if row.startswith(b"VmHWM"))
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
+
+
+def _onnxruntime(path: str, deployed: Deployed | None) -> Session:
+    """Unless it is deployed, with its own optimizations off."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # In the file's order, so that a probe is taken before memory piles up.
-    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    options.enable_cpu_mem_arena = False
     # Several models take turns, and the idle threads of one must not spin against the next.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if deployed is None:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # In the file's order, so that a probe is taken before memory piles up.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    else:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.intra_op_num_threads = deployed.threads
+        options.enable_profiling = deployed.profile is not None
+        options.profile_file_prefix = deployed.profile or ""
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
@@ -65,9 +141,11 @@ def _openvino_core() -> Any:
     return openvino.Core()
 
 
-def _openvino(path: str) -> Session:
-    # Where the processor has bfloat16, that would be the default.
-    model = _openvino_core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+def _openvino(path: str, deployed: Deployed | None) -> Session:
+    # Where the processor has bfloat16, that is the default, which is too coarse to compare.
+    exact = {"INFERENCE_PRECISION_HINT": "f32"}
+    settings = exact if deployed is None else {"INFERENCE_NUM_THREADS": deployed.threads}
+    model = _openvino_core().compile_model(path, "CPU", settings)
     inputs = {name for port in model.inputs for name in port.get_names()}
 
     def run(feed: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
@@ -77,9 +155,11 @@ def _openvino(path: str) -> Session:
     return run
 
 
-def _opencv(path: str) -> Session:
+def _opencv(path: str, deployed: Deployed | None) -> Session:
     import cv2
 
+    if deployed is not None and deployed.threads:
+        cv2.setNumThreads(deployed.threads)
     net = cv2.dnn.readNetFromONNX(path)
 
     def run(feed: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
@@ -96,8 +176,12 @@ class Backend(NamedTuple):
     module: str
     package: str
     extra: str  # graphopt's, which installs it.
-    load: Callable[[str], Session]
+    load: Callable[[str, Deployed | None], Session]
     keeps_types: bool = True  # Otherwise a result may have another element type and rank.
+
+    def start(self) -> object:
+        """Import the runtime, so that this doesn't count as loading a model."""
+        return _openvino_core() if self.module == "openvino" else import_module(self.module)
 
 
 BACKENDS = {

@@ -46,7 +46,9 @@ def sweep(inference: Inference, axes: Mapping[str, Sequence[int]]) -> list[Sweep
         types = (inference.fact(value).type for value in graph.outputs)
         outputs = {port.name: type_ for port, type_ in zip(graph.ports, types, strict=True)}
         cost = costs(inference)
-        return SweepRow(sizes, None, outputs, cost.multiply_adds_at_sizes, cost.peak_bytes, cost)
+        arithmetic = cost.multiply_adds_at_sizes or (None if cost.unknown_nodes else 0)
+        peak = cost.peak_bytes or (None if cost.unknown_variables else 0)
+        return SweepRow(sizes, None, outputs, arithmetic, peak, cost)
 
     try:
         return [row(dict(zip(axes, s, strict=True))) for s in itertools.product(*axes.values())]
