@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,7 +21,8 @@ def run(arguments: Sequence[str]) -> int:
     name = arguments[0] if arguments and arguments[0] in COMMANDS else None
     app = build_app([name] if name else COMMANDS)
     try:
-        code = app(list(arguments) or ["--help"], prog_name="graphopt", standalone_mode=False)
+        words = list(arguments) or ["--help"]
+        code = app(words, prog_name="graphopt", standalone_mode=False, obj=_all_commands)
     except Exception as error:
         from .output import report_unparsed
 
@@ -43,6 +44,12 @@ def build_app(names: Sequence[str]) -> typer.Typer:
         function = getattr(import_module(f".{module}", __package__), module)
         app.command(name, cls=Command)(function)
     return app
+
+
+def _all_commands() -> Mapping[str, Any]:
+    """A configuration file has the options of every command, and is checked against all."""
+    group: Any = typer.main.get_command(build_app(COMMANDS))
+    return dict(group.commands)
 
 
 def _print_version(wanted: bool) -> None:

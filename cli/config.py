@@ -32,7 +32,7 @@ def apply_config(context: typer.Context, named: Path | None) -> Path | None:
         return named
     table = _read(path)
     own = _settings_of(context.command)
-    _check_keys(table, path)
+    _check_keys(table, path, context.obj())
     defaults = {}
     for key, value in _for_command(table, context.info_name or "").items():
         if key == "plugin" and named is None:
@@ -111,11 +111,8 @@ def _is_command_table(key: str, value: Any) -> bool:
     return isinstance(value, dict) and key not in _SEPARATORS
 
 
-def _check_keys(table: Mapping[str, Any], path: Path) -> None:
-    from .app import COMMANDS, build_app
-
-    group: Any = typer.main.get_command(build_app(COMMANDS))
-    known = {name: _settings_of(group.commands[name]) for name in COMMANDS}
+def _check_keys(table: Mapping[str, Any], path: Path, commands: Mapping[str, Any]) -> None:
+    known = {name: _settings_of(command) for name, command in commands.items()}
     anywhere = {key for settings in known.values() for key in settings}
     try:
         for key, value in table.items():
