@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-browser lint bench bench-faults fuzz fuzz-batches fuzz-files conformance
+.PHONY: setup demo test test-browser test-runtimes lint bench bench-faults fuzz fuzz-batches fuzz-files conformance
 
 setup: $(READY)
 
@@ -24,6 +24,11 @@ test: $(READY)
 test-browser: $(READY)
 	$(BIN)/pip install --quiet --editable '.[dev,browser]'
 	$(BIN)/pytest -q tests/browser
+
+# In the releases that the target files were measured on.
+test-runtimes: $(READY)
+	$(BIN)/pip install --quiet --editable '.[dev,openvino,opencv4]' --constraint benchmarks/runtimes/releases.txt
+	$(BIN)/pytest -q tests/runtimes/real
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -179,6 +179,8 @@ class Job:
         report.trades += [Trade(*edit) for edit in self.edited[0].edits]
         report.findings += declined.names_notes(kept_for_names(first.edit))
         report.trades += building.trades_of(self.recipe.assumed)
+        if name := self.recipe.target.name:
+            report.trades.append(Trade(f"--target {name}", self.recipe.target.promise))
         report.trades += [Trade(*trade) for trade in trades_made(self.journal.changes)]
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(

@@ -35,11 +35,11 @@ def misfits_of(
     except GraphoptError as error:
         left = [Finding(error.code, "error", str(error))]
     if not left:
-        return [finding._replace(hint=_CURABLE) for finding in findings]
+        return [_judged(finding, None) for finding in findings]
     stuck = [
         finding for finding in left if finding.operator and finding.code == Code.LOWERING_FAILED
     ]
-    if not stuck:
+    if not stuck and left[0].code != Code.UNFIT_FOR_TARGET:
         return [f._replace(hint=f"run-passes stops first: {left[0].message}") for f in findings]
     obstacles = {finding.operator: finding for finding in stuck}
     judged = [_judged(finding, obstacles.get(finding.operator)) for finding in findings]
@@ -50,9 +50,12 @@ def misfits_of(
 
 def _judged(finding: Finding, obstacle: Finding | None) -> Finding:
     if obstacle is None:
-        return finding._replace(hint=_CURABLE)
+        return finding._replace(hint=finding.hint or _CURABLE)
     hint = obstacle.hint or "run-passes can't cure it: change the model, or cut this part off"
-    return finding._replace(details=(*finding.details, *obstacle.details[1:]), hint=hint)
+    return finding._replace(
+        details=(*finding.details, *(d for d in obstacle.details if not d.startswith("at "))),
+        hint=hint,
+    )
 
 
 def _objections(inference: Inference, target: Target) -> Iterator[Finding]:
@@ -73,7 +76,9 @@ def _objections(inference: Inference, target: Target) -> Iterator[Finding]:
     for reason, nodes in groups.items():
         labels = [node.label for node in nodes]
         yield _error(f"{reason}, but the model has {counted(len(nodes), 'such node')}")._replace(
-            node=labels[0], operator=nodes[0].key, details=(f"at {listed(labels, 5)}",)
+            node=labels[0],
+            operator=nodes[0].key,
+            details=(f"at {listed(labels, 5)}",) * bool(labels[1:]),
         )
 
 
@@ -94,7 +99,8 @@ def verify_on_target(
     assert report.verification is not None
     if target.runtime == "onnxruntime":
         return True
-    finding = check_on_target(*result, feeds, target, options)
+    chaotic = [each.name for each in report.verification.outputs if each.outcome == "not verified"]
+    finding = check_on_target(*result, feeds, target, options, chaotic)
     report.findings.append(finding)
     if finding.severity != "note":
         outcome: Final = "failed" if finding.severity == "error" else "partial"

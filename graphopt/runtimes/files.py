@@ -13,10 +13,9 @@ from typing import Any
 from graphopt.findings import UsageError
 from graphopt.ir import DType
 from graphopt.runtimes.forms import Form
-from graphopt.runtimes.target import DTYPES, Limits, Target
+from graphopt.runtimes.target import DTYPES, NAMES, Limits, Target
 
 FOLDER = Path(__file__).with_name("targets")
-NAMES = ("onnxruntime", "onnxruntime-1.15", "openvino", "opencv4", "tensorrt")
 
 
 def load_target(given: str | os.PathLike[str] | None, forbidden: Sequence[str] = ()) -> Target:
@@ -34,13 +33,30 @@ def _named(given: str | os.PathLike[str]) -> Target:
     from graphopt.runtimes.validation import checked_table
 
     table = checked_table(path)
+    if "extends" in table:
+        table = _extended(tomllib.loads(_text_of(table["extends"])), table)
     operators = {key: _entries(entry) for key, entry in table.get("operators", {}).items()}
     return _target(path.stem, table, operators)
 
 
+def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """What is allowed or forbidden is added to the base's, and the rest replaces it."""
+    table = base | own
+    for key in base.keys() & own.keys():
+        if key.startswith(("allow-", "forbid-")):
+            table[key] = base[key] + own[key]
+        elif isinstance(own[key], dict):
+            table[key] = base[key] | own[key]
+    return table
+
+
+def _text_of(name: str) -> str:
+    return (FOLDER / f"{name}.toml").read_text("utf-8")
+
+
 @cache
 def built_in(name: str) -> Target:
-    head, _, lines = (FOLDER / f"{name}.toml").read_text("utf-8").partition("\n[operators]\n")
+    head, _, lines = _text_of(name).partition("\n[operators]\n")
     return _target(name, tomllib.loads(head), _OperatorLines(lines))
 
 

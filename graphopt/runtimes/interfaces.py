@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 
 from graphopt.findings import Code, Finding
 from graphopt.ir import Graph, Value
 from graphopt.runtimes.forms import FactOf
 from graphopt.runtimes.target import Target
+
+_FROM_SIZES = re.compile(r"(dynamic|computed)\(")
 
 
 def _fed(graph: Graph) -> list[Value]:
@@ -47,6 +50,16 @@ def flaws_of(graph: Graph, target: Target, fact: FactOf) -> Iterator[Finding]:
     for kind in target.interfaces:
         for name, cure in FLAWS[kind](graph):
             yield _error(name, f"{target.name} takes no {kind}, such as '{name}'", cure)
+
+
+def with_size_hint(findings: list[Finding], graph: Graph, fact: FactOf) -> list[Finding]:
+    """Where a runtime refuses what is computed, fixed sizes often make it a constant."""
+    is_open = any(fact(value).size is None for value in _fed(graph))
+    hint = "fixed input sizes may cure it: give them with --shape or --dim"
+    return [
+        f._replace(hint=f.hint or hint) if is_open and _FROM_SIZES.search(f.message) else f
+        for f in findings
+    ]
 
 
 def _error(name: str, message: str, cure: str) -> Finding:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from graphopt.ir import ABSENT, DType, Node, Value
 from graphopt.runtimes.forms import FactOf, Form, data_of
 
+NAMES = ("onnxruntime", "onnxruntime-1.15", "openvino", "opencv4", "tensorrt")  # The built-in ones.
 DTYPES = {str(dtype): dtype for dtype in DType if dtype}
 
 
@@ -33,7 +34,14 @@ class Limits(NamedTuple):
             shape = known.shape if known.constant is None else None
             if self.ranks and shape is not None and len(shape) not in self.ranks:
                 yield f"for rank {len(shape)}"
-        yield from (f"with {form.text}" for form in self.forms if form.describes(node, fact))
+        if self.forms and not _is_settled(node, fact):
+            yield from (f"with {form.text}" for form in self.forms if form.describes(node, fact))
+
+
+def _is_settled(node: Node, fact: FactOf) -> bool:
+    """Whether it only makes constants from constants, which is done before the model runs."""
+    given = (value for value in (*node.inputs, *node.outputs) if value is not ABSENT)
+    return all(fact(value).constant is not None for value in given)
 
 
 _NO_LIMITS = Limits()
@@ -57,6 +65,11 @@ class Target:
     operators: Mapping[str, Sequence[Limits]] = field(default_factory=dict)
     runtime: str | None = None  # The backend that runs models for it.
     description: str = ""
+
+    @property
+    def promise(self) -> str:
+        runtime = self.description or "the runtime that its file describes"
+        return f"the result is written for {runtime}; other runtimes may refuse it"
 
     def forbids(self, key: str) -> bool:
         if not self.forbidden:

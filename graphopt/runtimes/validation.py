@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ from graphopt.ops import OPERATORS
 from graphopt.options.text_files import read_text, read_toml
 from graphopt.runtimes.forms import Form
 from graphopt.runtimes.interfaces import FLAWS
-from graphopt.runtimes.target import DTYPES, Target
+from graphopt.runtimes.target import DTYPES, NAMES, Target
 from graphopt.runtimes.worker import BACKENDS
 
 _Check: TypeAlias = Callable[[Any], object]
@@ -80,7 +80,7 @@ def _number(least: int) -> _Check:
     return check
 
 
-def _choice(kind: str, known: Mapping[str, Any]) -> _Check:
+def _choice(kind: str, known: Collection[str]) -> _Check:
     def check(value: Any) -> None:
         _text(value)
         if value not in known:
@@ -172,6 +172,7 @@ def _domains(table: Any) -> None:
 
 _TOP: dict[str, _Check] = {
     "description": _text,
+    "extends": _choice("target", NAMES),
     "runtime": _choice("runtime", BACKENDS),
     "opset": _number(7),
     "ir-version": _number(3),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +39,7 @@ def check_on_target(
     feeds: Callable[[], Sequence[Feed]],
     target: Target,
     options: VerifyOptions,
+    chaotic: Collection[str] = (),
 ) -> Finding:
     """An error unless the target's runtime gives what ONNX Runtime gives for the same model."""
     if target.runtime is None:
@@ -57,11 +58,12 @@ def check_on_target(
         path, title = Path(folder, "model.onnx"), runtime.backend.title
         write_model(model, path, annotations, external_data=target.external_data)
         race = _Race(model, path, judge, runtime, _limit(model, options))
+        race.unjudged.update(chaotic)
         for feed in feeds():
             if trouble := race.trouble(path, feed, [port.name for port in model.graph.ports]):
                 return _located(race, feed, failure(f"{title} {trouble.text}"))
     if not race.compared:
-        message = f"{title} runs the result, but its outputs are random and weren't compared"
+        message = f"{title} runs the result, but its outputs are random or chaotic"
         return Finding(Code.PARTLY_VERIFIED, "warning", message)
     message = f"{title} runs the result too, with a relative error of {race.worst:.1e}"
     return Finding(Code.RAN_ON_TARGET, "note", message)
@@ -88,7 +90,7 @@ class _Race:
         self.path = path
         self.judge, self.runtime = judge, runtime
         self.limit = limit
-        self.random = survey.random_values(model.graph)
+        self.unjudged = survey.random_values(model.graph)
         self.compared = 0
         self.worst = 0.0
 
@@ -99,7 +101,7 @@ class _Race:
             actual = self.runtime.run(path, feed, fresh=fresh, outputs=outputs)
         except RunError as error:
             return _Trouble(f"doesn't {'load' if error.loading else 'run'} the result: {error}")
-        for name in (name for name in outputs if name not in self.random):
+        for name in (name for name in outputs if name not in self.unjudged):
             gap = relative_error(expected[name], self._like(actual[name], expected[name]))
             self.compared, self.worst = self.compared + 1, max(self.worst, gap)
             if gap > self.limit:

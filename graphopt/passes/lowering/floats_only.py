@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphopt.ir import DType, Node, Value
 from graphopt.passes.lowering.builder import Builder, lowering
 
@@ -18,3 +20,15 @@ def cast_by_arithmetic(node: Node, edit: Builder) -> Value | None:
         # The last Floor changes nothing, but shows that the Cast has nothing left to do.
         return edit.Cast(edit.Floor(whole), to=to)
     return None
+
+
+@lowering("Where")
+def mask_as_floats(node: Node, edit: Builder) -> Value | None:
+    """Where(constant, a, b) -> Where(floats > (a < a), a, b), which no pass can fold again"""
+    condition, a, b = node.inputs
+    mask = edit.fact(condition).constant
+    arm = next((x for x in (a, b) if edit.fact(x).constant is None), None)
+    if mask is None or arm is None:
+        return None
+    zeros = edit.cast(edit.Less(arm, arm), DType.FLOAT)
+    return edit.Where(edit.Greater(mask.numpy().astype(np.float32), zeros), a, b)

@@ -15,7 +15,7 @@ from graphopt.prepare.opset.refusals import findings_of, ir_version_needed
 from graphopt.prepare.opset.upgrading import scratch_unit, upgrade_opset
 from graphopt.prepare.opset.versions import Versions, ir_version_for
 from graphopt.rewrite.journal import LimitReached
-from graphopt.runtimes.interfaces import flaws_of
+from graphopt.runtimes.interfaces import flaws_of, with_size_hint
 
 MAX_ROUNDS = 4
 
@@ -42,9 +42,9 @@ def run_fitted(
                 lower_opset(unit, min(opset, unit.model.opset))
         misfits = _run_until_fit(units, steps, instruments)
         if target.name is not None:
-            fact = units[0].analysis(Inference).fact
-            if left := [*findings_of(misfits), *flaws_of(units[0].model.graph, target, fact)]:
-                raise UnfitError(left)
+            graph, fact = units[0].model.graph, units[0].analysis(Inference).fact
+            if left := [*findings_of(misfits), *flaws_of(graph, target, fact)]:
+                raise UnfitError(with_size_hint(left, graph, fact))
         explained = findings_of([misfit for misfit in misfits if misfit.obstacle])
         units[0].findings += [finding._replace(severity="note") for finding in explained]
     for unit, is_lowered in zip(units, lowered, strict=True):

@@ -1,0 +1,86 @@
+"""Models in forms that OpenCV 4 refuses or gets wrong, one for each lowering that cures that."""
+
+import numpy as np
+from onnx import numpy_helper
+
+from tests.support import parse
+
+
+def _model(inputs, rank, nodes, **constants):
+    """A tuple is the shape of random weights."""
+    dims = ", ".join("?" * rank)
+    model = parse(f"({inputs}) => (float{f'[{dims}]' * bool(rank)} y) {{ {nodes} }}", 18)
+    random = np.random.default_rng(0)
+    for name, given in constants.items():
+        array = random.normal(size=given) if isinstance(given, tuple) else np.asarray(given)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+IMAGE, ROWS, STEPS = "float[1,2,5,5] x", "float[3,4] x", "float[3,2,4] x"
+_BRANCHES = """m = ReduceMax<keepdims=0>(x) c = Greater(m, one) y = If(c) <
+    then_branch = t () => (float[3,4] p) { p = Neg(x) },
+    else_branch = e () => (float[3,4] q) { q = Tanh(x) }>"""
+
+FOR_OPENCV = {
+    "no kernel shape": _model(IMAGE, 4, "y = Conv(x, w)", w=(3, 2, 3, 3)),
+    "automatic padding": _model(
+        IMAGE, 4, 'y = MaxPool<kernel_shape=[2,2], auto_pad="SAME_LOWER">(x)'
+    ),
+    "uncounted padding": _model(
+        IMAGE, 4, "y = AveragePool<kernel_shape=[3,2], pads=[1,0,2,1], strides=[2,1]>(x)"
+    ),
+    "counted padding": _model(
+        IMAGE, 4, "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)"
+    ),
+    "transposed line": _model(
+        "float[1,2,5] x", 3, "y = ConvTranspose<strides=[2], pads=[0,1]>(x, w)", w=(2, 3, 3)
+    ),
+    "resize without a mode": _model(IMAGE, 4, "y = Resize(x, , s)", s=[1.0, 1.0, 2.0, 2.0]),
+    "cast to an integer": _model(
+        ROWS, 2, "m = Mul(x, k) n = Cast<to=7>(m) y = Cast<to=1>(n)", k=3.0
+    ),
+    "cast to bool": _model(ROWS, 2, "r = Relu(x) b = Cast<to=9>(r) y = Cast<to=1>(b)"),
+    "constant mask": _model(ROWS, 2, "y = Where(m, x, k)", m=np.eye(3, 4) > 0, k=-np.inf),
+    "vector in a matrix": _model("float[4,4] x, float[4] v", 2, "y = Sub(x, v)"),
+    "vector and constant": _model("float[4] x", 1, "y = Mul(x, k)", k=(4,)),
+    "vector product": _model(ROWS, 1, "y = MatMul(x, k)", k=(4,)),
+    "softmax of a vector": _model("float[4] x", 1, "y = Softmax(x)"),
+    "constant rows": _model(STEPS, 3, "y = Concat<axis=0>(x, k)", k=(1, 2, 4)),
+    "gather from a vector": _model("float[4] x", 2, "y = Gather(x, i)", i=[[3, 0]]),
+    "expanded vector": _model("float[4] x", 2, "y = Expand(x, s)", s=[2, 4]),
+    "reshaped scalar": _model("float x", 2, "y = Reshape(x, s)", s=[1, 1]),
+    "three axes": _model("float[6,4,4,3] x", 4, "y = ReduceMean(x, a)", a=[1, 2, 3]),
+    "gelu in another order": _model(
+        ROWS,
+        2,
+        "d = Div(x, k) e = Erf(d) s = Add(one, e) m = Mul(x, s) y = Mul(m, k)",
+        k=2.0,
+        one=1.0,
+    ),
+    "branches": _model(ROWS, 2, _BRANCHES, one=1.0),
+    "rnn": _model(
+        STEPS, 4, 'y = RNN<hidden_size=5, direction="reverse">(x, w, r)', w=(1, 5, 4), r=(1, 5, 5)
+    ),
+    **{
+        f"gru {linear}": _model(
+            STEPS,
+            4,
+            f'y = GRU<hidden_size=2, direction="bidirectional", linear_before_reset={linear}>'
+            "(x, w, r, b)",
+            w=(2, 6, 4),
+            r=(2, 6, 2),
+            b=(2, 12),
+        )
+        for linear in (0, 1)
+    },
+    "lstm with a state": _model(
+        f"{STEPS}, float[1,2,3] h",
+        3,
+        "all, last, cell = LSTM<hidden_size=3>(x, w, r, b, , h, h) y = Add(last, cell)",
+        w=(1, 12, 4),
+        r=(1, 12, 3),
+        b=(1, 24),
+    ),
+}
