@@ -70,6 +70,7 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "merge-duplicate-weights",
         "join-sibling-products",
         "share-grouped-heads",
+        "merge-tied-weights",
     ),
 }
 

@@ -30,7 +30,7 @@ _UNFIT = "cos and sin aren't known to have the batch and the length of x, and no
 @rewrite("Neg", changes=Inexact.ROUNDING)
 def fuse_rotation_of_whole(node: Node, edit: Rewriter) -> None:
     """x * cos + Concat(-x2, x1) * sin -> RotaryEmbedding, where cos and sin repeat their halves"""
-    found = _around(edit, OF_WHOLE, node)
+    found = _around(edit, OF_WHOLE, node) if consumer(node.output, "Concat") else None
     if not (found and joins_halves(edit, found.node(TURNED))):
         return
     tables = [found[cos], found[sin]]
@@ -67,7 +67,7 @@ def fuse_rotation_of_pairs(node: Node, edit: Rewriter) -> None:
 
     Here x is [batch, sequence, heads, size], as in GPT-J.
     """
-    found = _around(edit, OF_PAIRS, node)
+    found = _around(edit, OF_PAIRS, node) if consumer(node.output, "Unsqueeze") else None
     shape = edit.shape(found[x]) if found else None
     if not (found and shape and len(shape) == 4 and (fixed := plain(shape[2:])) and all(fixed)):
         return

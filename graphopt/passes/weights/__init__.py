@@ -5,4 +5,5 @@ from graphopt.passes.weights import (  # noqa: F401
     joined_products,
     normalizations,
     scaling,
+    tied,
 )
