@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=["graphopt", *PEERS],
         metavar="TOOL",
-        help="%(choices)s (default: all; for latency, scaling and large, graphopt alone)",
+        help="%(choices)s (default: all; for latency, decoding, scaling and large, graphopt alone)",
     )
     add("--runs", type=int, default=3, help="times are the median of this many (default: 3)")
     add("--timeout", type=int, default=300, help="seconds for one run (default: 300)")

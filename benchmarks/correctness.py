@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from benchmarks.corpus import MODEL, feeds_of, open_session, operators
+from benchmarks.corpus import MODEL, Feed, feeds_of, open_session, operators
 
 # Largest error over the output's largest magnitude. Quantized models round at every layer.
 FLOAT_TOLERANCE = 1e-3
@@ -76,13 +76,12 @@ def check(folder: Path, target: Path) -> None:
         raise RuntimeError(f"outputs differ by {error:.2g}")
 
 
-def latency_ratio(folder: Path, target: Path) -> float:
+def latency_ratio(folder: Path, target: Path, feed: Feed) -> float:
     """The result's run time over the original's, with the runtime's own optimizations on."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     pair = [ort.InferenceSession(str(p), options) for p in (target, folder / MODEL)]
-    feed = feeds_of(folder)[0]
     best = [math.inf, math.inf]
     deadline, rounds = time.perf_counter() + LATENCY_SECONDS, 0
     while rounds < LATENCY_ROUNDS or time.perf_counter() < deadline:

@@ -6,14 +6,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from benchmarks import correctness, synthetic
 from benchmarks.corpus import MODEL, Feed, feeds_of, operators, stored_bytes
 from benchmarks.race import Result, Track
 from benchmarks.shapes import Shapes, judge, real_shapes
-from benchmarks.tools import INFER, OPTIMIZER_PEERS, PEERS, RUN_PASSES, SHAPE_PEERS, UPGRADE
+from benchmarks.tools import (
+    FOR_RUNTIME,
+    INFER,
+    OPTIMIZER_PEERS,
+    PEERS,
+    RUN_PASSES,
+    SHAPE_PEERS,
+    UPGRADE,
+)
 
+DECODER = "smollm_kv_dynamo"
 FLOAT_TRANSFORMERS = (
     "bert_dynamo",
     "distilgpt2_ts",
@@ -76,15 +86,40 @@ def opset23(sitting: Sitting) -> Iterator[Result]:
             yield from peers
 
 
-def inspect_latency(folder: Path, result: Result, target: Path) -> None:
-    result.figures["latency"] = correctness.latency_ratio(folder, target)
+def inspect_latency(folder: Path, feed: Feed, result: Result, target: Path) -> None:
+    result.figures["latency"] = correctness.latency_ratio(folder, target, feed)
 
 
 def latency(sitting: Sitting) -> Iterator[Result]:
-    tools = sitting.choose([RUN_PASSES], on_request=OPTIMIZER_PEERS)
+    tools = sitting.choose([RUN_PASSES, FOR_RUNTIME], on_request=OPTIMIZER_PEERS)
     for folder in sitting.folders:
-        inspect = partial(inspect_latency, folder)
+        inspect = partial(inspect_latency, folder, feeds_of(folder)[0])
         yield from sitting.track.race(folder.name, folder / MODEL, tools, 1, inspect)
+
+
+def decoder_feed(folder: Path, batch: int, cached: int, new: int) -> Feed:
+    """A real cache and real tokens, repeated to these sizes. Sample n has n pads on its left."""
+    real, total = feeds_of(folder)[0], cached + new
+    caches = {
+        name: array.take(range(cached), axis=2, mode="wrap").repeat(batch, axis=0)
+        for name, array in real.items()
+        if name.startswith("past")
+    }
+    positions = np.arange(total) - np.arange(batch)[:, None]
+    return caches | {
+        "input_ids": np.resize(real["input_ids"], (batch, new)),
+        "attention_mask": (positions >= 0).astype(np.int64),
+        "position_ids": positions[:, cached:].clip(0),
+    }
+
+
+def decoding(sitting: Sitting) -> Iterator[Result]:
+    tools = sitting.choose([RUN_PASSES, FOR_RUNTIME], on_request=OPTIMIZER_PEERS)
+    for folder in (folder for folder in sitting.folders if folder.name == DECODER):
+        for batch, cached, new in ((8, 1024, 1), (1, 16, 1), (1, 0, 1024)):
+            name = f"batch {batch}, {cached:,} cached tokens, {new:,} new"
+            inspect = partial(inspect_latency, folder, decoder_feed(folder, batch, cached, new))
+            yield from sitting.track.race(name, folder / MODEL, tools, 1, inspect)
 
 
 def inspect_shapes(feeds: list[Feed], runs: list[Shapes], result: Result, target: Path) -> None:
@@ -152,5 +187,6 @@ def large(sitting: Sitting) -> Iterator[Result]:
 
 
 SUITES: dict[str, Callable[[Sitting], Iterator[Result]]] = {
-    suite.__name__: suite for suite in (optimize, shapes, latency, opset23, scaling, large)
+    suite.__name__: suite
+    for suite in (optimize, shapes, latency, decoding, opset23, scaling, large)
 }

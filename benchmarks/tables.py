@@ -45,6 +45,7 @@ FIGURES = {
         PEAK,
     ),
     "latency": (Figure("latency", "Run time over the original's", ".3f", "geometric mean"),),
+    "decoding": (Figure("latency", "Run time over the original's", ".3f"),),
     "opset23": (NODES, OVER_BEST),
     "scaling": (
         SECONDS._replace(summary=None),

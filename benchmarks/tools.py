@@ -4,6 +4,7 @@ from pathlib import Path
 
 RUN_PASSES = "graphopt run-passes"
 UPGRADE = "graphopt run-passes --opset 23"
+FOR_RUNTIME = "graphopt run-passes --target onnxruntime"
 INFER = "graphopt infer"
 OPTIMIZER_PEERS = ("ort-basic", "onnxscript", "onnxslim", "onnxsim", "onnxoptimizer")
 SHAPE_PEERS = ("onnx-infer", "ort-symbolic", "onnx-shape-inference")

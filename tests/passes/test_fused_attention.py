@@ -184,7 +184,7 @@ def test_a_factor_stays_ahead_of_a_product_that_could_overflow():
     [
         ("p = Softmax<axis=2>(s)", "the Softmax isn't over the last axis"),
         ("a = Relu(s) p = Softmax(a)", "stands where q @ k.T, a factor or a mask should"),
-        ("a = Add(s, m) p = Softmax(a)", "try --assume dim-names"),
+        ("a = Add(s, m) p = Softmax(a)", "one dim name is one size"),
         (GUARDED.replace("(a)", "(s)"), "no NaN or infinity occurs"),
     ],
 )

@@ -1,12 +1,15 @@
 """Attention under --target onnxruntime, on inputs that take each branch of its Ifs."""
 
 import functools
+import re
+from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
 
 import graphopt
+from graphopt.passes.fusion import runtime_attention
 from graphopt.runtimes import load_target
 from tests.rewriting import operators, optimized
 from tests.support import open_session, parse
@@ -50,7 +53,8 @@ def encoder(weights):
 @functools.cache
 def pair(model, weights):
     original = parse(model(WEIGHTS[weights]), 18)
-    result, _ = optimized(original, trust_names=False, target=TARGET)
+    with mock.patch.object(runtime_attention, "_SCORES_WORTH_A_TEST", 0):
+        result, _ = optimized(original, trust_names=False, target=TARGET)
     onnx.checker.check_model(result)
     assert optimized(result, trust_names=False, target=TARGET)[1] == []
     return original, result
@@ -151,6 +155,36 @@ def test_what_is_assumed_needs_no_test():
     result, _ = optimized(original, assume=["finite", "nonempty"], target=TARGET)
     assert "MultiHeadAttention" in operators(result.graph)
     assert "If" not in operators(result.graph)
+
+
+@pytest.mark.parametrize(("length", "fuses"), [("300", True), ("100", False), ("S", False)])
+def test_only_long_sequences_are_worth_a_test(length, fuses):
+    text = re.sub(r"\b[ST]\b", length, encoder(WEIGHTS["added"]))
+    assert ("fuse-multi-head-attention" in optimized(parse(text, 18), target=TARGET)[1]) is fuses
+
+
+def test_the_ifs_hide_no_shape_from_the_report():
+    report = graphopt.optimize(parse(decoder(WEIGHTS["added"]), 18), target="onnxruntime").report
+    assert report.blocked == []
+
+
+def test_a_tied_embedding_is_stored_once():
+    table = np.random.default_rng(0).standard_normal((4096, 64), np.float32)
+    text = "(int64[N] ids) => (float[N, 4096] y) { x = Gather(table, ids) y = MatMul(x, head) }"
+
+    def stored(head, **options):
+        model = parse(text, 18)
+        weights = {"table": table, "head": head}
+        model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+        result = graphopt.optimize(model, **options).to_proto()
+        (y,) = open_session(result).run(None, {"ids": np.array([5, -1])})
+        np.testing.assert_allclose(y, table[[5, -1]] @ head, atol=1e-4)
+        return [tensor.name for tensor in result.graph.initializer]
+
+    other = table.T.copy()
+    other[7, 1234] += 1
+    assert stored(table.T, target="onnxruntime") == ["head"]
+    assert stored(table.T) == stored(other, target="onnxruntime") == ["table", "head"]
 
 
 def test_the_operators_come_only_with_the_target_and_are_listed():

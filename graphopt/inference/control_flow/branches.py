@@ -15,7 +15,7 @@ from graphopt.inference.control_flow.subgraphs import (
 from graphopt.ir import ABSENT, DType
 from graphopt.ops import ContradictionError, Fact, Need, Site
 from graphopt.ops.core.site import causes_of
-from graphopt.symbolic import Dim, Expr, bounds, symbols_of, too_large
+from graphopt.symbolic import Dim, Expr, as_declared, bounds, symbols_of, too_large
 
 
 def infer_call(engine: Engine, site: Site) -> list[Fact]:
@@ -66,6 +66,10 @@ def infer_if(engine: Engine, site: Site) -> list[Fact]:
                 opaque = any(symbol.opaque for symbol in symbols_of([condition, x, y]))
                 if not opaque and not too_large(selected):
                     return selected
+            if as_declared(x) == as_declared(y):
+                nominal = site.symbols.nominal(x, (node.outputs[output], axis), (x, y))
+                if nominal is not None:
+                    return nominal
             lo, hi = min(bounds(x)[0], bounds(y)[0]), max(bounds(x)[1], bounds(y)[1])
             reason = "differs between the branches"
             return site.unknown(

@@ -21,7 +21,7 @@ from graphopt.rewrite.building.run_time_sizes import has_elements, size_of
 from graphopt.rewrite.matching.attention import SPLIT_HEADS, Attention, Operand, match_attention
 from graphopt.rewrite.matching.extents import extent
 from graphopt.rewrite.matching.formulas import consumer, private, unscaled
-from graphopt.symbolic import less_equal
+from graphopt.symbolic import Dim, as_declared, less_equal
 
 rewrite = RulePass(
     "fuse-attention",
@@ -59,18 +59,22 @@ def fuse_attention(node: Node, edit: Rewriter) -> None:
     match = match_attention(edit, node)
     if match is None:
         return
+    operands, dtype = [match.q, match.k, match.v], edit.dtype(match.product.output)
+    edit.anchor = match.product
+    # The first two hide a NaN, which Attention lets through. ONNX Runtime computes a float16 MatMul
+    # in float32, so that its scores don't overflow as those of Attention do.
+    if match.nan_is_zeroed or match.mask.fills or edit.dtype(match.q.value) is DType.FLOAT16:
+        edit.assumes(Assumption.FINITE)
+    is_stretched = any(x.repeat and x.repeat.stretched for x in operands)
+    if is_stretched or not _sizes_agree(edit, match, lambda dim: dim):
+        _ask_for_dim_names(edit, match)
+        return
     q, k = match.q.shape, match.k.shape
     no_queries = may_be_zero(edit, q[0]) or may_be_zero(edit, q[-2])
     no_keys = may_be_zero(edit, k[-2]) and not less_equal(q[-2], k[-2])
     if obstacle := _obstacle(edit, match, no_queries or no_keys):
         edit.decline(obstacle)
         return
-    operands, dtype = [match.q, match.k, match.v], edit.dtype(match.product.output)
-    # The first two hide a NaN, which Attention lets through. ONNX Runtime computes a float16 MatMul
-    # in float32, so that its scores don't overflow as those of Attention do.
-    if match.nan_is_zeroed or match.mask.fills or edit.dtype(match.q.value) is DType.FLOAT16:
-        edit.assumes(Assumption.FINITE)
-    edit.anchor = match.product
     join = _joining_of_heads(match.product.output, operands)
     inputs = [(_flat if join else _transposed)(edit, operand) for operand in operands]
     scale = match.scale
@@ -189,18 +193,29 @@ def _flat(edit: Rewriter, operand: Operand) -> Value:
     return edit.add("Reshape", operand.value, [0, 0, width])
 
 
-def _obstacle(edit: Rewriter, match: Attention, may_be_empty: bool) -> str | None:
+def _sizes_agree(edit: Rewriter, match: Attention, read: Callable[[Dim], Dim]) -> bool:
     """MatMul broadcasts its batch axes. Attention only shares heads among groups of queries."""
-    q, k, v = match.q.shape, match.k.shape, match.v.shape
-    repeats = [repeat for repeat in (match.k.repeat, match.v.repeat) if repeat]
-    if not (
+    shapes = (match.q.shape, match.k.shape, match.v.shape, edit.shape(match.product.inputs[0]))
+    q, k, v, scores = (tuple(map(read, shape or ())) for shape in shapes)
+    return (
         all(isinstance(dim, int) and dim > 0 for dim in (q[-1], v[-1], *q[1:-2], *k[1:-2]))
-        and same_dims((*q[:-1], k[-2]), edit.shape(match.product.inputs[0]))
+        and same_dims((*q[:-1], k[-2]), scores)
         and same_dims((q[0], q[-1], *k[:-1]), (k[0], k[-1], *v[:-1]))
-        and not any(repeat.stretched for repeat in repeats)
-    ):
-        hint = "" if Assumption.DIM_NAMES in edit.unit.assumed else "; try --assume dim-names"
-        return "q, k, v and the mask aren't known to agree in their sizes" + hint
+    )
+
+
+def _ask_for_dim_names(edit: Rewriter, match: Attention) -> None:
+    if Assumption.DIM_NAMES in edit.unit.assumed or not _sizes_agree(edit, match, as_declared):
+        edit.decline("q, k, v and the mask aren't known to agree in their sizes")
+        return
+    # The rewriter refuses this sketch, and so names every option that the fusion lacks.
+    edit.assumes(Assumption.DIM_NAMES)
+    sketch = edit.add("Attention", *[match.product.inputs[1]] * 3)
+    edit.replace(match.product.output, sketch)
+
+
+def _obstacle(edit: Rewriter, match: Attention, may_be_empty: bool) -> str | None:
+    q, v = match.q.shape, match.v.shape
     if may_be_empty and q[-1] != v[-1]:  # The other branch takes the shape of its result from q.
         return "q and v differ in head size, and may be empty; try --assume nonempty"
     if match.nan_is_zeroed and any(extent(edit, term).poison for term in match.mask.terms):

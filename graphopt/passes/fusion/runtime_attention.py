@@ -20,6 +20,7 @@ from graphopt.rewrite.matching.attention import SPLIT_HEADS, Attention, Operand,
 from graphopt.rewrite.matching.attention_masks import ABSORBING
 from graphopt.rewrite.matching.extents import extent
 from graphopt.rewrite.matching.formulas import consumer
+from graphopt.symbolic import bounds
 
 rewrite = RulePass(
     "use-runtime-attention",
@@ -29,6 +30,8 @@ rewrite = RulePass(
 )
 
 _GROUPED, _PLAIN = "com.microsoft::GroupQueryAttention", "com.microsoft::MultiHeadAttention"
+_SCORES_WORTH_A_TEST = 256 * 256  # For each head.
+_SPARES_TESTS = "--assume dim-names,finite,nonempty"
 
 
 @rewrite("Softmax", changes=Inexact.ROUNDING)
@@ -95,6 +98,9 @@ def fuse_multi_head_attention(node: Node, edit: Rewriter) -> None:
     if mask and found and (found.minus_infinity or found.poison):
         needed.append(tests.has_ordinary_rows(edit, mask))
     conditions = [each for each in needed if each]
+    if conditions and bounds(match.q.shape[2] * match.k.shape[2])[0] < _SCORES_WORTH_A_TEST:
+        edit.decline("tests at run time would cost more than it gains; try " + _SPARES_TESTS)
+        return
 
     def fused() -> Value:
         bias = mask and _with_whole_rows(edit, mask, match)
