@@ -16,6 +16,7 @@ import onnx.printer
 import graphopt
 from graphopt.findings import GraphoptError, UsageError
 from tests.fuzzing.cases import generate
+from tests.fuzzing.judge import Void, original_runs
 from tests.support import open_session
 
 _RUNS = 3
@@ -29,7 +30,7 @@ def outcome_of(seed):
     """'right', 'refused', or 'void' for a graph that doesn't run. Raises Wrong."""
     choose, numbers = random.Random(seed), np.random.default_rng(seed)
     case = generate(seed)
-    feed = case.feeds.get(choose.choice([1, 1, 1, 0]))
+    feed = case.feeds.get(trial := choose.choice([1, 1, 1, 0]))
     first = case.model.graph.input[0]
     if feed is None or not feed[first.name].size or not feed[first.name].ndim:
         return "void"
@@ -87,8 +88,18 @@ def outcome_of(seed):
         freed.graph.output, results, zip(*runs, strict=True), strict=True
     ):
         if not any(_agree(actual, each) for each in _arrangements(expected, old, picked)):
+            if not _is_defined(seed, trial):
+                return "void"
             raise Wrong(f"'{output.name}' differs for the rows {picked}", model, shapes)
     return "right"
+
+
+def _is_defined(seed, trial):
+    """Not if the runtime leaves a part of some tensor unwritten. That is slow to find out."""
+    try:
+        return trial in original_runs(generate(seed))
+    except Void:
+        return False
 
 
 def _fixed(model, feed, choose):
