@@ -49,8 +49,10 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "fuse-normalizations",
         "fuse-rotary-embeddings",
         "fuse-attention",
+        "use-runtime-attention",
     ),
     Stage.LOWER: (
+        "share-grouped-heads",
         "merge-computed-reshapes",
         "gather-repeats",
         "fold-into-weights",
@@ -63,13 +65,11 @@ ORDER: dict[Stage, tuple[str, ...]] = {
         "cancel-transposes",
         "cancel-reshapes",
         "flatten-batches",
-        "use-runtime-attention",
     ),
     Stage.FINISH: (
         "narrow-integers",
         "merge-duplicate-weights",
         "join-sibling-products",
-        "share-grouped-heads",
         "merge-tied-weights",
     ),
 }

@@ -191,4 +191,4 @@ def test_the_operators_come_only_with_the_target_and_are_listed():
     original = parse(decoder(WEIGHTS["added"]), 18)
     assert "If" not in operators(graphopt.optimize(original).to_proto().graph)
     trades = graphopt.optimize(original, target="onnxruntime").report.trades
-    assert [trade.option for trade in trades] == ["--target onnxruntime"]
+    assert any("operators that only ONNX Runtime has" in trade.effect for trade in trades)

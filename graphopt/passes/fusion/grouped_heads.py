@@ -31,21 +31,22 @@ def stack_grouped_heads(node: Node, edit: Rewriter) -> Value | None:
     swap = private(b, "Transpose")
     if swap and swap.attributes.get("perm") != _SWAP:
         return None
-    repeat = repeated_heads(edit, swap.inputs[0] if swap else b)
-    if repeat is None:
+    repeated, inner = unscaled(edit, swap.inputs[0]) if swap else (b, 1.0)
+    repeat = repeated_heads(edit, repeated)
+    if repeat is None or not (factor * inner == 1 or 2**-10 < factor * inner < 1):
         return None
     if 2 in repeat.stretched and not swap:
         return edit.decline("the values' length isn't known; try --assume dim-names")
     x = edit.add("Transpose", repeat.source, perm=_SWAP) if swap else repeat.source
-    if factor != 1:
-        x = edit.add("Mul", x, np.array(factor, edit.dtype(x).numpy))
+    if factor * inner != 1:
+        a = edit.add("Mul", a, np.array(factor * inner, edit.dtype(a).numpy))
     # Where the model may widen a 1, an Expand of the queries or of the result does the same.
     widens_batch, heads = 0 in repeat.stretched, (edit.shape(b) or ())[1]
     if widens_batch and swap:
         a = _widened(edit, a, repeat, 0)
     if not same_dims((edit.shape(a) or ())[1:2], (heads,)):
         a = edit.add("Expand", a, np.array([heads, 1, 1], np.int64))
-    shape, count = edit.add("Shape", a), repeat.count
+    shape, count = edit.add("Shape", a), repeat.copies
     grouped = edit.add("Div", edit.add("Mul", shape, [1, 1, count, 1]), [1, count, 1, 1])
     product = edit.add("MatMul", edit.add("Reshape", a, grouped), x)
     result = edit.add("Reshape", product, edit.add("Mul", shape, [0, 1, 1, 0]))

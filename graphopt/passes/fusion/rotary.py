@@ -97,7 +97,9 @@ def fuse_rotation_of_pairs(node: Node, edit: Rewriter) -> None:
 def _around(edit: Rewriter, pattern: Pattern, neg: Node) -> Match | None:
     """The match in which this node negates a piece of x."""
     cut = neg.inputs[0].produced_by("Slice", "Split")
-    return cut and edit.match_after(pattern, neg.output, {x: cut.inputs[0], second: neg.inputs[0]})
+    if cut is None:
+        return None
+    return edit.match_after(pattern, neg.output, {x: cut.inputs[0], second: neg.inputs[0]})
 
 
 def _fuse(edit: Rewriter, found: Match, x: Value, tables: list[Value]) -> None:

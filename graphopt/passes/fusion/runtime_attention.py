@@ -53,7 +53,7 @@ def fuse_causal_prompt(node: Node, edit: Rewriter) -> None:
     if not (isinstance(size, int) and size == match.k.shape[3] and size % 8 == 0):
         edit.decline("GroupQueryAttention needs one head size, a multiple of 8")
         return
-    shared = heads // (match.k.repeat.count if match.k.repeat else 1)
+    shared = heads // (match.k.repeat.copies if match.k.repeat else 1)
 
     def fused() -> Value:
         sizes = edit.add("Shape", match.q.value)

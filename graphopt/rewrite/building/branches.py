@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphopt.ir import Graph, Node, Port, Value
+from onnx import helper
+
+from graphopt.ir import Graph, Port, Value
 from graphopt.ops import is_pure
 from graphopt.rewrite.rewriter import Rewriter
 
@@ -39,9 +41,10 @@ def _branch(edit: Rewriter, build: Callable[[], Value]) -> Graph:
     # The nodes are made outside, where the rewriter can tell their shapes, and then move in.
     graph, last_outside = Graph(), edit.anchor.previous
     result = build()
-    node: Node
+    # ONNX's checker can't tell the type of what another domain's operator gives.
+    port = Port("", helper.make_tensor_value_info("", edit.dtype(result), None))
     while (node := last_outside.next) is not edit.anchor:
         node.graph.remove(node)
         graph.insert(node)
-    graph.set_outputs([(Port(""), result)])
+    graph.set_outputs([(port, result)])
     return graph

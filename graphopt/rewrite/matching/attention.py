@@ -61,12 +61,12 @@ def match_attention(edit: Rewriter, node: Node) -> Attention | None:
     user = node.output.sole_user
     if second is None and user and user.outputs and consumer(user.output, "MatMul"):
         hint = "; try --assume dim-names,nonempty" if user.key == "Reshape" else ""
-        return edit.decline(f"a {user.op_type} stands between the Softmax and v's MatMul{hint}")
+        return edit.decline(f"{user.op_type} stands between the Softmax and v's MatMul{hint}")
     if second is None or rank not in (3, 4):
         return None
     is_guarded = GUARDED in second
     if first is None:
-        source = f"a {scores.producer.op_type}" if scores.producer else "an input"
+        source = scores.producer.op_type if scores.producer else "an input"
         return edit.decline(f"{source} stands where q @ k.T, a factor or a mask should")
     if node.attributes.get("axis", -1 if node.opset >= 13 else 1) not in (-1, rank - 1):
         return edit.decline("the Softmax isn't over the last axis")
@@ -135,7 +135,7 @@ def _cache(edit: Rewriter, keys: Value, values: Value) -> tuple[Operand, Operand
     if v.factor != 1:
         v = Operand(values, tuple(sorted(v.perm)), v.shape)
     a, b = (repeated_heads(edit, x.value) if x.perm == (0, 1, 2, 3) else None for x in (k, v))
-    if a is None or b is None or a.count != b.count:
+    if a is None or b is None or a.copies != b.copies:
         return k, v
     return _unrepeated(edit, k, a), _unrepeated(edit, v, b)
 
