@@ -100,6 +100,12 @@ def test_branches_of_different_shapes_need_opset_11():
     assert error.hint == "--opset 11 is the lowest that would work"
 
 
+def test_no_new_node_gives_a_type_that_the_opset_lacks():
+    model = parse("(bfloat16[1] x, int64[2] s) => (bfloat16[?, ?] y) { y = Expand(x, s) }", 13)
+    gates = graphopt.Gates(forbid_ops=["Expand"], ignore=["forbidden-operator"])
+    onnx.checker.check_model(graphopt.optimize(model, gates=gates).to_proto(), full_check=True)
+
+
 def test_unused_imports_go_by_default():
     model = parse(RELU)
     model.opset_import.add(domain="ai.onnx.ml", version=5)
@@ -220,6 +226,16 @@ def test_the_if_around_a_fused_attention_goes_with_it():
     assert "If" in operators(fused.graph)
     assert operators(low.graph) == ["Transpose", "MatMul", "Softmax", "MatMul"]
     assert_same_results(parse(text), low)
+
+
+def test_weights_of_four_bits_are_stored_in_eight():
+    text = """(float[N, 4] x) => (y) <float[2, 2] scale = {1, 0.5, 2, 0.25}> {
+      d = DequantizeLinear<axis=0, block_size=2>(w, scale)  y = MatMul(x, d)
+    }"""
+    original = parse(text, 21)
+    weight = onnx.helper.make_tensor("w", onnx.TensorProto.INT4, (4, 2), range(-4, 4))
+    original.graph.initializer.append(weight)
+    assert_same_results(original, lowered(original, 13))
 
 
 def test_an_old_opset_combines_with_a_lower_precision():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphopt.ir import DType, Node, Value
+from graphopt.ir import DType, Node, RecipeTensor, Value
 from graphopt.passes.lowering.builder import Builder, lowering, require
 
 
@@ -49,4 +49,4 @@ def _in_whole_bytes(x: Value, edit: Builder) -> Value:
     data = edit.fact(x).constant
     if data is None or not data.dtype.is_integer or data.dtype.bits >= 8:
         return x
-    return edit.constant(data.numpy().astype(np.int8))
+    return edit.constant(RecipeTensor(DType.INT8, data.shape, lambda: data.numpy().astype(np.int8)))

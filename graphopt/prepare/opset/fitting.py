@@ -20,7 +20,8 @@ from graphopt.passes.lowering.builder import (
 )
 from graphopt.passes.lowering.control_flow import unrolled_loop
 from graphopt.pipeline import Unit
-from graphopt.prepare.opset.downgrades import Form, respelled
+from graphopt.prepare.opset.downgrades import Form
+from graphopt.prepare.opset.respelling import respelled, wrong_result
 from graphopt.rewrite import Change, Rewriter
 from graphopt.rewrite.safety import unfitness
 from graphopt.runtimes.files import built_in
@@ -221,7 +222,7 @@ class Fitter(Builder):
             such = "such " * self.has_operator(node.op_type)
             return f"opset {self.opset} has no {such}{node.op_type}"
         refusal = unfitness(node, self, self.target)
-        return refusal.reason if refusal else None
+        return refusal.reason if refusal else wrong_result(node, self)
 
     def _needs_recent_runtime(self, node: Node) -> bool:
         """An old opset is mostly for an old runtime, so this is avoided where it can be."""
