@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import defs
 
-from graphopt.ir import ABSENT, Node, TensorType, Type
+from graphopt.ir import ABSENT, Node, TensorType, Type, Value
 from graphopt.ops import ContradictionError
 from graphopt.ops.core.signatures import defaults_in, find_schema, output_dtypes, schema_of
 from graphopt.passes.lowering.builder import Builder, CannotLowerError, require
