@@ -101,3 +101,19 @@ def test_the_cut_is_the_least_and_then_the_smallest(seed):
 
     sides = (inside | set(s) for n in range(8) for s in itertools.combinations(free, n))
     assert cost(smallest_side(groups, inside, free)) == min(map(cost, sides))
+
+
+def test_a_quantized_layer_stays_as_it_is():
+    text = """(float[N,64] x) => (float[N,64] y) <float scale = {0.1}> {
+        w = DequantizeLinear(q, scale)  y = MatMul(x, w) }"""
+    lowered = Lowered(weighted(text, q=(normal(64, 64) * 9).astype(np.int8)), "float16")
+    assert lowered.operators == ["DequantizeLinear", "MatMul"]
+
+
+def test_attention_gets_one_type_for_all_its_inputs():
+    text = """(float[1,N,64] x) => (float[1,N,64] y) {
+        q = MatMul(x, w)  k = MatMul(x, v)  u = Tanh(x)
+        a = Attention<q_num_heads=2, kv_num_heads=2>(q, k, u)  y = MatMul(a, w) }"""
+    lowered = Lowered(weighted(text, opset=23, w=(64, 64), v=(64, 64)), "float16")
+    assert "Attention" in halved(lowered)
+    assert lowered.error(x=normal(1, 5, 64)) < 0.005

@@ -111,6 +111,8 @@ class Fragility:
             return f"{node.op_type} needs float32"
         if reason := self.exactness(node):
             return reason
+        if any(value.produced_by("DequantizeLinear") for value in node.inputs):
+            return "it is quantized already"  # A Cast would hide that from the runtime.
         for value in self._floats(node):
             need, is_constant = self.need(value), self._is_constant(value)
             if need and is_constant:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from graphopt.analyses import Queries
 from graphopt.ir import ABSENT, DType, Node, Value, is_visible
 from graphopt.ops.core.signatures import schema_of
 from graphopt.passes.precision.cuts import smallest_side
@@ -41,7 +42,10 @@ def surroundings(
     def group(value: Value) -> list[Node | None]:
         """None stands for whatever needs the value in float32."""
         readers = [(user, i) for user, i in value.uses if user.key not in _INDIFFERENT]
-        return [value.producer, *(user if i in _retyped(user) else None for user, i in readers)]
+        return [
+            value.producer,
+            *(user if i in _retyped(user, ask) else None for user, i in readers),
+        ]
 
     floats = (v for graph in graphs for v in graph.values() if ask.dtype(v) is DType.FLOAT)
     groups = [group(value) for value in floats if value.constant is None]
@@ -49,12 +53,15 @@ def surroundings(
     return [node for node in nodes if node in chosen]
 
 
-def _retyped(node: Node) -> Iterator[int]:
-    """The inputs that have to be of the result's type."""
-    schema = schema_of(node)
-    for index in range(len(node.inputs)) if schema and schema.inputs else ():
-        assert schema is not None
-        if schema.inputs[min(index, len(schema.inputs) - 1)].type_str == schema.outputs[0].type_str:
+def _retyped(node: Node, ask: Queries) -> Iterator[int]:
+    """The inputs that have to be of the result's type, unlike a Resize's scales."""
+    if (schema := schema_of(node)) is None:
+        return
+    for index, value in enumerate(node.inputs):
+        formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+        # The specification lets Attention mix types, but runtimes don't.
+        is_tied = formal.type_str == schema.outputs[0].type_str or node.key == "Attention"
+        if is_tied and value is not ABSENT and ask.dtype(value) in (DType.FLOAT, DType.UNDEFINED):
             yield index
 
 
@@ -76,9 +83,8 @@ class Halver:
 
     def _in_half(self, node: Node, edit: Rewriter) -> list[Value]:
         inputs = list(node.inputs)
-        for index in _retyped(node):
-            if inputs[index] is not ABSENT:
-                inputs[index] = self._half(inputs[index])
+        for index in _retyped(node, edit):
+            inputs[index] = self._half(inputs[index])
         results = list(edit.copy(node, inputs).outputs)
         for index, half in enumerate(results):
             if half is not ABSENT and edit.dtype(node.outputs[index]) is DType.FLOAT:
