@@ -26,9 +26,9 @@ from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
     from graphopt.runtimes.process import Feed, Results
+    from graphopt.verify.budget import Budget
 
     Runs: TypeAlias = AbstractContextManager[tuple[list[Feed], Callable[[Feed], Results]]]
-    from graphopt.verify.budget import Budget
 
 _MARGIN = 0.9  # Other inputs, and a runtime's own fusions, move the error a little.
 _ROUNDS = 6
@@ -119,11 +119,12 @@ class Precision:
         self, units: Sequence[Unit], max_error: float, report: Report, judge: Judge
     ) -> Budget:
         """Verification has the last word, as it tries more inputs, and on the model as written."""
+        from graphopt.passes.precision.switches import add_switches
         from graphopt.verify.budget import Budget
 
         switched = self._copies(units)
         for rank in switched:
-            rank.add_switches()
+            add_switches(rank)
         with judge.runs([_annotated(rank) for rank in switched]) as (feeds, run):
             budget = Budget(switched[0].layers, feeds, run, judge.progress)
             aim = max_error * _MARGIN

@@ -10,7 +10,8 @@ import numpy as np
 from graphopt.findings import VerificationError
 from graphopt.passes.precision.layers import Layer
 from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.lowering import Plan, switch_name
+from graphopt.passes.precision.lowering import Plan
+from graphopt.passes.precision.switches import switch_name
 from graphopt.runtimes.process import Feed, Results, RunError
 from graphopt.verify.measuring import relative_error
 
@@ -58,7 +59,31 @@ class Budget:
             self._raise_worst()
             while self.lowered and ((total := self._total()) > goal or total == math.inf):
                 self._raise_worst()
+        return self._take_back(aim, error)
+
+    def _take_back(self, aim: float, error: float) -> float:
+        """A large layer is raised late, and may then leave room for many small ones again."""
+        safe = self.plan
+        for share in (1.0, 0.7):
+            self.plan, room = dict(safe), (share * aim) ** 2 - error**2
+            while steps := [
+                (name, *step) for name in safe if (step := self._step_down(name, room))
+            ]:
+                name, level, added = min(steps, key=lambda s: s[2] / self.layers[s[0]].size)
+                self.plan[name], room = level, room - added
+            if self.plan != safe and (bolder := self.error()) <= aim:
+                return bolder
+        self.plan = safe
         return error
+
+    def _step_down(self, name: str, room: float) -> tuple[Level, float] | None:
+        """The level below the layer's, if what it adds to the squared error fits."""
+        levels, level = self.layers[name].levels, self.plan[name]
+        if level is levels[0]:
+            return None
+        lower = levels[levels.index(level) - 1]
+        added = self.harms[name, lower] ** 2 - self.harms.get((name, level), 0.0) ** 2
+        return (lower, max(added, 0.0)) if added <= room else None
 
     def _raise_worst(self) -> None:
         name = max(self.lowered, key=lambda n: self._harm(n) / math.sqrt(self.layers[n].size))

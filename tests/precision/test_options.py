@@ -5,6 +5,10 @@ import onnx
 import pytest
 
 import graphopt
+from graphopt.passes.precision.layers import Layer
+from graphopt.passes.precision.levels import Level
+from graphopt.passes.precision.switches import switch_name
+from graphopt.verify.budget import Budget
 from tests.commands import as_json
 from tests.commands import graphopt as command
 from tests.precision.support import MLP, MLP_WEIGHTS, Lowered, normal, weighted
@@ -135,3 +139,17 @@ def test_ranks_get_one_plan_and_equal_weights_stay_equal(tmp_path):
     assert result.report.precision.layers.keys() == {"int4", "int8"}
     first, second = ([node.op_type for node in result.to_proto(n).graph.node] for n in range(2))
     assert first == second
+
+
+def test_small_layers_go_back_down_once_a_large_one_is_raised():
+    harms = {"large": 0.05, "a": 0.004, "b": 0.003}
+    levels = Level.INT8, Level.FLOAT
+    layers = {n: Layer((), (), levels, None, 10**6 if n == "large" else 10) for n in harms}
+
+    def run(feed):
+        errors = [harm * feed[switch_name(name, Level.INT8)] for name, harm in harms.items()]
+        return {"y": np.array([1.0, *errors])}
+
+    budget = Budget(layers, [{}], run, lambda text: None)
+    assert budget.tighten(0.02) == pytest.approx(0.005)
+    assert budget.lowered == ["a", "b"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphopt.ir import DType, Node, Tensor, Value
@@ -57,10 +57,11 @@ class Layer(NamedTuple):
         first = self.nodes[0]
         return self.uses[0].weight.name if self.uses and not first.name else first.label
 
-    def moved_to(self, twins: Mapping[Node, Node]) -> Layer:
+    def moved_to(self, copies: Sequence[Node]) -> Layer:
         """The same layer, of copies of its nodes."""
+        twins = dict(zip(self.nodes, copies, strict=True))
         uses = [use._replace(node=twins[use.node]) for use in self.uses]
-        return self._replace(nodes=[twins[node] for node in self.nodes], uses=uses)
+        return self._replace(nodes=copies, uses=uses)
 
 
 def layers_of(
