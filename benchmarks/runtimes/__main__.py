@@ -21,7 +21,7 @@ import onnx
 from onnx import defs
 
 from benchmarks.runtimes import kernels
-from benchmarks.runtimes.contexts import EVERYWHERE, INTERFACES
+from benchmarks.runtimes.contexts import EVERYWHERE, INTERFACES, STORED
 from benchmarks.runtimes.measuring import OLDEST_OPSET, TYPES, Bench, limits_of, versions_of
 from benchmarks.runtimes.probes import Probe, Snippet, Trial, x
 from benchmarks.runtimes.samples import PLAIN
@@ -69,7 +69,7 @@ def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
         "ranks": _ranks(bench),
         "input-types": _input_types(bench),
         "forbid-interface": _refused(INTERFACES, bench, newest),
-        "forbid-form": _refused(EVERYWHERE, bench, newest),
+        "forbid-form": _merged(_refused(EVERYWHERE, bench, newest)),
         "allow-op": list(operators),
         "operators": operators,
     }
@@ -103,6 +103,13 @@ def _refused(probes: Mapping[str, Probe | Snippet], bench: Bench, opset: int) ->
     return [
         text for text, probe in probes.items() if bench.takes(probe, opset, DType.FLOAT) is False
     ]
+
+
+def _merged(forms: list[str]) -> list[str]:
+    """Every run checks these on every new node, so the stored types become one form."""
+    stored = [dtype for dtype in DType if STORED.format(dtype) in forms]
+    others = [text for text in forms if text not in map(STORED.format, stored)]
+    return [STORED.format("|".join(map(str, stored)))] * bool(stored) + others
 
 
 def _input_types(bench: Bench) -> list[str] | None:
@@ -157,7 +164,8 @@ def as_toml(table: dict[str, Any]) -> str:
 
 def _changes(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Those that differ from the one before. The first holds for older opsets too."""
-    changes, last = [], {}
+    changes = []
+    last: dict[str, Any] = {}
     for index, entry in enumerate(entries):
         limits = {key: value for key, value in entry.items() if key != "since"}
         if limits != last:

@@ -68,11 +68,23 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
     ],
 }
 
+# ONNX has no case that ends in one of these.
+_SEQUENCES = _snippet(
+    """e = SequenceEmpty()  f = SequenceInsert(e, x)  s = SequenceConstruct(x, x)
+    m = ReduceMax<keepdims=0>(x)  sign = Sign(m)  i = Cast<to=7>(sign)  t = SequenceErase(s, i)
+    p = SequenceAt(s, i)  n = SequenceLength(t)  l = Cast<to=1>(n)
+    q = ConcatFromSequence<axis=0>(f)  y = Sum(p, q, l)"""
+)
+CONTAINERS = {
+    **{f"Sequence{name}": _SEQUENCES for name in ("At", "Construct", "Empty", "Erase", "Length")},
+    "ConcatFromSequence": _SEQUENCES,
+    "Optional": _snippet("o = Optional(x)  y = OptionalGetElement(o)"),
+}
+
+STORED = "stored(inputs) = {} and computed(outputs)"
 EVERYWHERE = {
     **{
-        f"stored(inputs) = {dtype} and computed(outputs)": Probe(
-            "Cast", (w(2, 3),), {"to": 1}, dtype=dtype, then="Add"
-        )
+        STORED.format(dtype): Probe("Cast", (w(2, 3),), {"to": 1}, dtype=dtype, then="Add")
         for dtype in DType
         if dtype is DType.BOOL or (dtype.is_integer and dtype.bits > 2)
     },

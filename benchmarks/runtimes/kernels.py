@@ -10,6 +10,7 @@ from onnx import defs
 from onnxruntime.capi import onnxruntime_pybind11_state as registry
 
 from graphopt.ir import DType
+from graphopt.runtimes.target import DTYPES
 
 
 def add_registry(table: dict[str, Any]) -> None:
@@ -24,9 +25,12 @@ def add_registry(table: dict[str, Any]) -> None:
             schema = defs.get_schema(op_type, entry["since"])
             found = [k for k in kernels.get(("", op_type), ()) if _serves(k, schema.since_version)]
             had_one |= bool(found)
-            if had_one and schema.inputs and "types" in entry and _has_body(schema):
+            if had_one and schema.inputs and "missing" not in entry and _has_body(schema):
+                valid = [t for t in table["types"] if _spelled(DTYPES[t]) in schema.inputs[0].types]
                 native = _types(schema.inputs[0].type_str, schema.inputs[0].types, found)
-                if native is not None and (rest := [t for t in entry["types"] if t not in native]):
+                if native is not None and (
+                    rest := [t for t in entry.get("types", valid) if t not in native]
+                ):
                     entry["expanded"] = rest
     schemas = {(s.domain, s.name): s for s in registry.get_all_operator_schema()}
     for (domain, op_type), found in sorted(kernels.items()):
@@ -34,8 +38,8 @@ def add_registry(table: dict[str, Any]) -> None:
         if key in table["operators"]:
             continue
         table["allow-op"].append(key)
-        schema = schemas.get((domain, op_type))
-        first = schema.inputs[0] if domain == "com.microsoft" and schema and schema.inputs else None
+        own = schemas.get((domain, op_type))
+        first = own.inputs[0] if domain == "com.microsoft" and own and own.inputs else None
         if first and (types := _types(first.typeStr, first.types, found)):
             table["operators"][key] = [{"types": types}]
     table["domains"] = {"com.microsoft": 1}
@@ -57,4 +61,8 @@ def _types(variable: str, allowed: Collection[str], kernels: list[Any]) -> list[
     names = {name for kernel in kernels for name in kernel.type_constraints[variable]}
     if "tensor(float)" in names:  # It computes float16 as float32.
         names |= {"tensor(float16)"} & set(allowed)
-    return [str(dtype) for dtype in DType if f"tensor({dtype.name.lower()})" in names]
+    return [str(dtype) for dtype in DType if _spelled(dtype) in names]
+
+
+def _spelled(dtype: DType) -> str:
+    return f"tensor({dtype.name.lower()})"

@@ -14,7 +14,7 @@ import onnx
 from onnx import defs
 from onnx.reference import ReferenceEvaluator
 
-from benchmarks.runtimes.contexts import NEIGHBOURS
+from benchmarks.runtimes.contexts import CONTAINERS, NEIGHBOURS
 from benchmarks.runtimes.probes import Probe, Snippet, Trial
 from benchmarks.runtimes.samples import FORMS, PLAIN
 from graphopt.ir import DType
@@ -89,11 +89,17 @@ def _agree(expected: Any, actual: Any, tolerance: float, exact: bool) -> bool:
 
 @cache
 def versions_of(op_type: str) -> list[int]:
-    """The opsets in which the operator has a new schema."""
+    """The opsets in which the operator has a new schema, or a new function body to fall back on."""
     history = [
         s for s in defs.get_all_schemas_with_history() if (s.name, s.domain) == (op_type, "")
     ]
-    return sorted({max(s.since_version, OLDEST_OPSET) for s in history if not s.deprecated})
+    starts = (
+        opset
+        for s in history
+        for opset in (s.since_version, *s.function_opset_versions)  # type: ignore[attr-defined]
+        if not s.deprecated
+    )
+    return sorted({max(opset, OLDEST_OPSET) for opset in starts})
 
 
 def limits_of(
@@ -107,7 +113,7 @@ def limits_of(
             later = next((e for e in entries if "missing" not in e and not every_version), None)
             entry = _probed(PLAIN[op_type], bench, opset, types, later)
         else:
-            trials = list(itertools.islice(_conformance_trials(op_type, opset), 4))
+            trials = _trials(op_type, opset)
             passed = any(bench.passes(trial, 1e-3) for trial in trials)
             entry = {} if passed else {"missing": True} if trials else None
         if entry is not None:
@@ -151,6 +157,13 @@ def _probed(
         t for t, own in zip(refused, clauses, strict=True) if not any(c < own for c in clauses)
     ]
     return entry | ({"forbid-form": list(dict.fromkeys(refused))} if refused else {})
+
+
+def _trials(op_type: str, opset: int) -> list[Trial]:
+    if op_type not in CONTAINERS:
+        return list(itertools.islice(_conformance_trials(op_type, opset), 4))
+    trial = CONTAINERS[op_type].trial(opset, DType.FLOAT)
+    return [trial] if trial else []
 
 
 @cache

@@ -81,7 +81,8 @@ class Probe(NamedTuple):
         """None where the specification doesn't allow it."""
         graph = _Graph(self.dtype or dtype)
         graph.operand(self.captured)
-        operands, attributes = list(self.operands), {}
+        operands = list(self.operands)
+        attributes: dict[str, Any] = {}
         for name, setting in self.settings.items():
             if setting is None:
                 continue
@@ -194,7 +195,7 @@ class _Graph:
             result.type.tensor_type.elem_type = 1
             if probe.then and not result.type.tensor_type.HasField("shape"):  # OpenCV needs one.
                 (array,) = ReferenceEvaluator(model).run([name], self.feed)
-                result = helper.make_tensor_value_info(result.name, 1, [None] * array.ndim)
+                result = helper.make_tensor_value_info(result.name, 1, [None] * np.ndim(array))
             model.graph.output.append(result)
         return Trial(model, self.feed)
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphopt.findings import UsageError
-from graphopt.ir import ABSENT, Node, Value
+from graphopt.ir import ABSENT, DType, Node, Value
 from graphopt.ops import Fact
 from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
 from graphopt.ops.core.signatures import attribute_of, schema_of
 
 FactOf: TypeAlias = Callable[[Value], Fact]
 
-_CLAUSE = r"(not )?(?:(\w+)\((\w*)\)|(\w+))(?: *(!=|<=|>=|=|<|>) *([\w.+-]+))?"
+_CLAUSE = r"(not )?(?:(\w+)\((\w*)\)|(\w+))(?: *(!=|<=|>=|=|<|>) *([\w.|+-]+))?"
 _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -24,6 +24,7 @@ _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_LABELS = {str(dtype) for dtype in DType}
 _LONGEST_CHAIN = 4
 _TYPED_BY_OUTPUT = ("Where", "ConstantOfShape", "OneHot", "EyeLike")
 
@@ -115,7 +116,7 @@ class _Clause(NamedTuple):
     term: str
     name: str
     relation: str | None
-    operand: float | str
+    operand: float | frozenset[str]  # A number, or the words of which it may be any.
 
     def holds(self, node: Node, fact: FactOf) -> bool:
         answers = TERMS[self.term](_Subject(node, fact, self.name))
@@ -124,8 +125,9 @@ class _Clause(NamedTuple):
     def _fits(self, answer: Any) -> bool:
         if self.relation is None:
             return bool(answer)
-        kind = str if isinstance(self.operand, str) else int | float
-        return isinstance(answer, kind) and _RELATIONS[self.relation](answer, self.operand)
+        if isinstance(self.operand, frozenset):
+            return isinstance(answer, str) and (answer in self.operand) == (self.relation == "=")
+        return isinstance(answer, int | float) and _RELATIONS[self.relation](answer, self.operand)
 
 
 class Form(NamedTuple):
@@ -154,5 +156,12 @@ def _clause(text: str) -> _Clause:
     negated, term, argument, name, relation, operand = match.groups()
     if term and term not in TERMS:
         raise UsageError.unknown("term", term, TERMS)
-    operand = float(operand) if re.fullmatch(r"[+-]?\d+(\.\d+)?", operand or "") else operand or ""
-    return _Clause(bool(negated), term or "value", name or argument, relation, operand)
+    subject = bool(negated), term or "value", name or argument
+    if relation is None or re.fullmatch(r"[+-]?\d+(\.\d+)?", operand):
+        return _Clause(*subject, relation, float(operand or 0))
+    if relation not in ("=", "!="):
+        raise UsageError(f"in the form {text!a}, {relation} needs a number")
+    words = frozenset(operand.split("|"))
+    for word in sorted(words - _LABELS) if term in ("type", "stored") else ():
+        raise UsageError.unknown("type", word, _LABELS)
+    return _Clause(*subject, relation, words)

@@ -156,7 +156,7 @@ def _openvino(path: str, deployed: Deployed | None) -> Session:
 
 
 def _opencv(path: str, deployed: Deployed | None) -> Session:
-    import cv2
+    cv2: Any = import_module("cv2")  # Its stubs leave Mat untyped.
 
     if deployed is not None and deployed.threads:
         cv2.setNumThreads(deployed.threads)

@@ -83,7 +83,7 @@ def test_a_constant_that_adds_axes_stays():
 
 def test_no_operator_is_added_that_the_runtime_lacks():
     text = "(double[N] x) => (double[N] y) { s = Softplus(x) t = Tanh(s) y = Mul(x, t) }"
-    assert operators(optimized(parse(text, 18))[0].graph) == ["Softplus", "Tanh", "Mul"]
+    assert operators(optimized(parse(text, 22))[0].graph) == ["Softplus", "Tanh", "Mul"]
 
 
 def suggestion(body, opset):

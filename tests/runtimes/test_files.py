@@ -88,6 +88,7 @@ def test_a_file_extends_a_built_in_target(tmp_path):
         ),
         ('[operators]\nPad = { forbid-form = ["mod = wrap"] }', "line 2, .* did you mean 'mode'"),
         ('forbid-form = ["rank() >> 4"]', "can't read the form"),
+        ('forbid-form = ["type() = int8|flaot16"]', "did you mean 'float16'"),
         ('forbid-form = ["rang() > 4"]', "did you mean 'rank'"),
         ("[domains]\ncom.microsoft = 1", "put the domain in quotes"),
         ("opset = 12\nopset = 13\n", "not valid TOML.*line 2"),

@@ -67,7 +67,9 @@ def fuse_swish(node: Node, edit: Rewriter) -> None:
     if gated is None or gated.offset:
         return
     argument = polynomial(edit, node.inputs[0], gated.x)
-    if argument and argument.keys() == {1}:
+    if not argument or argument.keys() != {1}:
+        return
+    if argument[1] == 1 or edit.dtype(gated.x).bits <= 32:  # An attribute is a float32.
         _replace(edit, gated, 1, "Swish", alpha=None if argument[1] == 1 else argument[1])
 
 
