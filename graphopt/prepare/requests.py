@@ -22,6 +22,7 @@ from graphopt.prepare.declarations import (
     own_info,
 )
 from graphopt.prepare.editor import Edit
+from graphopt.symbolic import INT64_MAX
 
 Axis: TypeAlias = tuple[str, int]  # Of the model input of that name.
 
@@ -79,11 +80,10 @@ class Sorting:
             self.model.findings.append(_still_fixed(value, axis, old))
         if size is None or size in (-1, "", "?"):
             return None
-        new = self.numbers.get(name, name) if isinstance(size, str) else size
-        if not isinstance(new, str):
-            if not isinstance(new, Integral) or new < 0:
-                return new
-            new = int(new)
+        given = self.numbers.get(name, name) if isinstance(size, str) else size
+        if not isinstance(given, str) and not _is_size(given):
+            return given
+        new: int | str = given if isinstance(given, str) else int(given)
         if old == 0 and new != 0:  # Some exporters write that for "any size".
             declare_dim(value, axis, None)
             forget_sizes(self.model)
@@ -131,6 +131,10 @@ class Sorting:
                 )
                 if dim.dim_param in names and not is_pinned:
                     self.requests.setdefault((name, index), request)
+
+
+def _is_size(number: object) -> bool:
+    return isinstance(number, Integral) and 0 <= int(number) <= INT64_MAX
 
 
 def _still_fixed(value: Value, axis: int, size: int) -> Finding:
