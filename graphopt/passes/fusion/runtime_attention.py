@@ -107,9 +107,8 @@ def fuse_multi_head_attention(node: Node, edit: Rewriter) -> None:
         inputs = [*_flat_operands(edit, match), None, None, bias]
         return edit.add(_PLAIN, *inputs, num_heads=heads, scale=_scale(match))
 
-    _replace(
-        edit, match, reduce(partial(edit.add, "And"), conditions) if conditions else None, fused
-    )
+    condition = reduce(partial(edit.add, "And"), conditions) if conditions else None
+    _replace(edit, match, condition, fused)
 
 
 def _match(edit: Rewriter, node: Node) -> Attention | None:
