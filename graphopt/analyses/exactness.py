@@ -59,8 +59,16 @@ class Origins:
     def _settle(self, value: Value) -> Value | None:
         """Note the value's origin, or give an input whose origin must be known first."""
         node = value.producer
+        if node is None and not value.is_input:
+            self._known[value] = _Origin.CONSTANT
+            return None
         if node is None or node.subgraphs:
-            self._known[value] = _Origin.DATA if node or value.is_input else _Origin.CONSTANT
+            sources = _handed_over(value)
+            if unknown := [source for source in sources if source not in self._known]:
+                return unknown[0]
+            # A constant counts as a size here: it may be where a count starts.
+            is_data = all(_Origin.DATA in self._known[source] for source in sources)
+            self._known[value] = _Origin.DATA if is_data else _Origin.SIZES
             return None
         read = [node.inputs[index] for index in read_inputs(node, value)]
         origin = _Origin.SIZES if node.inputs and not read else _Origin.CONSTANT
@@ -72,6 +80,18 @@ class Origins:
                 break
         self._known[value] = origin
         return None
+
+
+def _handed_over(value: Value) -> list[Value]:
+    """What crosses a subgraph's border to become this input or result, one way or another."""
+    node = value.producer or value.graph.owner
+    if node is None or node.key not in ("If", "Loop", "Scan"):
+        return []
+    if value.producer is None:
+        index = value.graph.inputs.index(value)
+        return node.inputs[index : index + 1]
+    index = value.index + (node.key == "Loop")  # Its body gives a condition first.
+    return [result for graph in node.subgraphs for result in graph.outputs[index : index + 1]]
 
 
 @analysis(Origins, "origins")

@@ -83,8 +83,13 @@ class CheckEach(Instrument):
         unit.edit.strict = True
 
     def after_step(self, step: Step, unit: Unit, changed: bool) -> None:
-        if changed and (problem := next(violations(unit.model.graph), None) or _failure(unit)):
-            raise InternalError(f"after {', '.join(entry.name for entry in step)}: {problem}")
+        if changed:
+            require_sound(unit, [entry.name for entry in step])
+
+
+def require_sound(unit: Unit, passes: Sequence[str]) -> None:
+    if problem := next(violations(unit.model.graph), None) or _failure(unit):
+        raise InternalError(f"after {', '.join(passes)}: {problem}")
 
 
 def _failure(unit: Unit) -> str | None:

@@ -11,7 +11,8 @@ from graphopt.findings import Code, Finding, GraphoptError, InternalError
 from graphopt.ir import Listener, Node, is_attached
 from graphopt.ops.core.signatures import schema_of
 from graphopt.ops.core.validity import is_runtime_extra
-from graphopt.pipeline.instruments import Instrument
+from graphopt.pipeline.instruments import Instrument, require_sound
+from graphopt.pipeline.order import STAGES
 from graphopt.pipeline.registry import Pass
 from graphopt.pipeline.scheduling import Step
 from graphopt.pipeline.unit import Unit
@@ -90,6 +91,8 @@ class _Manager:
             raise InternalError(
                 f"pass '{step[0].name}' changed the graph, but declares that it doesn't"
             )
+        if changed and (plugins := [entry.name for entry in step if entry.name not in STAGES]):
+            require_sound(unit, plugins)  # They may have edited the graph past the rewriter.
         for rank in self.units if changed else ():
             rank.invalidate(set.intersection(*(set(entry.preserves) for entry in step)))
         unit.attributes.update(name for entry in step for name in entry.provides)

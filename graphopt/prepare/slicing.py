@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.findings import UsageError
-from graphopt.ir import Model, Port, Value, settle_names
+from graphopt.ir import DType, Model, Port, Value, settle_names
 from graphopt.prepare.declarations import own_info
 from graphopt.prepare.editor import Edit, Editor
-from graphopt.rewrite.matching.windows import Cut, sliced
+from graphopt.rewrite.matching.windows import STEPS_OPSET, Cut, sliced
 from graphopt.symbolic import INT64_MAX
 
 _NUMBER = r"\s*([-+]?\d{1,18})?\s*"
@@ -22,21 +22,23 @@ _WHOLE = Cut(0, INT64_MAX)
 def slice_outputs(model: Model, requests: Sequence[str]) -> list[Edit]:
     """Each request is an output and an index as NumPy takes it: `logits[:, -1:]`."""
     graph, edits = model.graph, []
-    places = {port.name: place for place, port in enumerate(graph.ports)}
+    names = [port.name for port in graph.ports]
     with Editor(model) as edit:
         edit.before(graph.sink)
         for request in requests:
             name, index = _split(request)
-            if name not in places:
-                raise UsageError.unknown("output", name, places)
-            whole = graph.outputs[places[name]]
+            places = [place for place, each in enumerate(names) if each == name]
+            if not places:
+                raise UsageError.unknown("output", name, names)
+            whole = graph.outputs[places[0]]
             if (rank := edit.rank(whole)) is None or whole.mutable or whole.is_input:
                 reason = "its rank is unknown" if rank is None else "it is also the model's input"
                 raise UsageError(f"'{name}' can't be sliced: {reason}")
             entries = _entries(index, rank, request)
             part = _part(whole, entries, request, edit)
-            _declare(graph.ports[places[name]], entries)
-            graph.sink.set_input(places[name], part)
+            for place in places:
+                _declare(graph.ports[place], entries)
+                graph.sink.set_input(place, part)
             edits.append(Edit("--slice", f"'{name}' is only its part [{index}]"))
     settle_names(model)
     return edits
@@ -71,17 +73,24 @@ def _entry(text: str, request: str) -> Cut | int:
 
 
 def _part(whole: Value, entries: list[Cut | int], request: str, edit: Editor) -> Value:
-    cuts = {}
+    part, cuts = whole, {}
     for axis, (entry, dim) in enumerate(zip(entries, edit.shape(whole) or (), strict=True)):
         cut = Cut(entry, entry + 1 or INT64_MAX) if isinstance(entry, int) else entry
         if dim != 0 and cut.indices(dim) == range(0):
             raise UsageError(f"--slice '{request}' takes nothing of axis {axis}, of size {dim}")
-        if cut != _WHOLE:
+        if cut.step > 1 and edit.opset < STEPS_OPSET:
+            if (indices := cut.indices(dim)) is None:
+                cure = f"first convert the model with --opset {STEPS_OPSET}, in a run of its own"
+                raise UsageError(f"--slice '{request}' has a step, which this opset lacks: {cure}")
+            part = edit.add("Gather", part, indices, axis=axis)
+        elif cut != _WHOLE:
             cuts[axis] = cut
-    part = sliced(whole, cuts, edit) if cuts else whole
-    for axis in reversed(range(len(entries))):
-        if isinstance(entries[axis], int):
-            part = edit.add("Gather", part, np.array(0, np.int64), axis=axis)
+    part = sliced(part, cuts, edit) if cuts else part
+    dropped = [axis for axis, entry in enumerate(entries) if isinstance(entry, int)]
+    if dropped and edit.dtype(part) is DType.STRING:  # ONNX Runtime can't gather rows of strings.
+        return edit.add("Squeeze", part, axes=dropped)
+    for axis in reversed(dropped):
+        part = edit.add("Gather", part, np.array(0, np.int64), axis=axis)
     return part
 
 

@@ -293,6 +293,11 @@ class Rewriter(Queries):
             if not _comes_in_time(old, new):
                 reason = f"the replacement of '{old.name}' comes after one of its uses"
                 return Refusal(reason, is_fault=True)
+        for node in proposal.nodes:
+            for value in node.inputs:
+                if value is not ABSENT and not is_visible(value, node):
+                    reason = f"a new {node.key} reads '{value.name}' before it is computed"
+                    return Refusal(reason, is_fault=True)
         return refusal_of(proposal, self.root, self, self.target)
 
     def _note(self, rule: str, refusal: Refusal) -> None:

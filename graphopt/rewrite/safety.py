@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from graphopt.analyses import Queries
 from graphopt.analyses.exactness import Origins, Steps
+from graphopt.analyses.underflows import Underflows
 from graphopt.analyses.zero_signs import ZeroSigns
 from graphopt.ir import DType, Node, Shape, Value
 from graphopt.ops import OPERATORS, ContradictionError
@@ -31,6 +32,7 @@ class Inexact(enum.Flag):
     NOT = 0
     ROUNDING = enum.auto()
     ZERO_SIGN = enum.auto()  # 0.0 for -0.0, or the other way round.
+    UNDERFLOW = enum.auto()  # 0 for a subnormal number.
 
 
 class Refusal(NamedTuple):
@@ -102,6 +104,8 @@ def noticed(inexact: Inexact, value: Value, ask: Queries) -> Iterator[Refusal]:
         return
     if Inexact.ZERO_SIGN in inexact and (node := unit.analysis(ZeroSigns).noticed_by(value)):
         yield Refusal(f"it could change the sign of a zero that reaches {node.op_type}")
+    if Inexact.UNDERFLOW in inexact and (node := unit.analysis(Underflows).noticed_by(value)):
+        yield Refusal(f"it gives 0 for a tiny number, which {node.op_type} would make infinite")
     if Inexact.ROUNDING not in inexact:
         return
     if unit.analysis(Origins).is_from_sizes(value):

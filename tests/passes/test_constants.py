@@ -11,7 +11,13 @@ from graphopt.passes.cleanup import constants
 from graphopt.passes.cleanup.constants import Growth
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from tests.passes.weighted import weighted
-from tests.rewriting import assert_becomes, assert_unchanged, operators, optimized
+from tests.rewriting import (
+    assert_becomes,
+    assert_same_results,
+    assert_unchanged,
+    operators,
+    optimized,
+)
 from tests.support import parse
 
 FOLD = ["fold-constants"]
@@ -151,3 +157,16 @@ def test_a_sparse_weight_is_not_made_dense(as_node):
     else:
         model.graph.sparse_initializer.append(sparse)
     assert optimized(model)[0].ByteSize() < 1000
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "b = Constant<value = float {-1e9}>() m = Cast<to=10>(b) s = Add(x, m) y = Softmax(s)",
+        "b = Constant<value = float {1e-12}>() m = Cast<to=10>(b) z = Sub(x, x) y = Div(z, m)",
+        "b = Constant<value = int64 {70000}>() m = Cast<to=10>(b) z = Mul(x, m) y = Div(z, m)",
+    ],
+)
+def test_a_cast_that_leaves_the_range_of_float16_is_not_folded(body):
+    model = parse(f"(float16[N, 2] x) => (float16[N, 2] y) {{ {body} }}")
+    assert_same_results(model, optimized(model)[0], rtol=1e-2)

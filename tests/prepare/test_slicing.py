@@ -6,7 +6,7 @@ from graphopt.findings import UsageError
 from tests.commands import SAMPLES, as_json
 from tests.passes.weighted import weighted
 from tests.rewriting import assert_becomes
-from tests.support import open_session
+from tests.support import open_session, parse
 
 HEAD = "(float[B, S, 4] x) => (float[B, S, 6] logits) { h = Tanh(x) logits = MatMul(h, w) }"
 
@@ -53,3 +53,30 @@ def test_tables_that_are_joined_are_not_sliced_apart_again():
     body = "j = Concat<axis=-1>(f, f) c = Cos(j) y = Slice(c, first, half, last)"
     text = f"(float[S, 4] f) => (float[S, 4] y) {{ {body} }}"
     assert_becomes(weighted(text, first=[0], half=[4], last=[-1]), "Cos")
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "index", "dtype"),
+    [
+        ("(float[3, 4] x) => (float[3, 4] y) { y = Identity(x) }", 9, "::2, 1:", np.float32),
+        ("(string[N, 4] x) => (string[N, 4] y) { y = Identity(x) }", 18, "-1", str),
+        ("(float[N, 4] x) => (float[N, 4] y, float[N, 4] y) { y = Abs(x) }", 18, "1", np.float32),
+    ],
+)
+def test_unusual_outputs_are_sliced_too(text, opset, index, dtype):
+    result = graphopt.optimize(parse(text, opset), slice=f"y[{index}]").to_proto()
+    x = np.arange(12).reshape(3, 4).astype(dtype)
+    for part in open_session(result).run(None, {"x": x}):
+        assert part.tolist() == eval(f"x[{index}]", {"x": x}).tolist()
+
+
+def test_a_step_that_the_opset_lacks_is_not_dropped():
+    with pytest.raises(UsageError, match="--opset 10"):
+        graphopt.optimize(parse("(float[N] x) => (float[N] y) { y = Abs(x) }", 9), slice="y[::2]")
+
+
+def test_one_row_of_a_concat_is_hoisted_at_most_once():
+    body = "h = MatMul(x, w) c = Concat<axis=1>(h, past) y = Gather(c, first)"
+    text = f"(float[N, S, 4] x, float[N, P, 4] past) => (float[?, 4] y) {{ {body} }}"
+    report = graphopt.optimize(weighted(text, w=(4, 4), first=np.int64(0))).report
+    assert report.summary.nodes <= 5

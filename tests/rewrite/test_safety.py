@@ -88,6 +88,33 @@ def test_a_pass_that_edits_by_itself_is_held_to_the_schemas_too():
         graphopt.optimize(parse(SINE), passes="careless")
 
 
+CHAIN = "(float[N] x, int64[N] i) => (float[N] y) { s = Sin(x) y = Neg(s) }"
+
+
+def test_a_new_node_reads_nothing_that_comes_later():
+    found, report = with_rule(lambda n, e: e.add("Cos", e.model.graph.outputs[0]), CHAIN)
+    assert found == ["Sin", "Neg"] and "reads 'y' before" in report.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda graph, sine: graph.remove(sine),
+        lambda graph, sine: sine.set_input(0, graph.inputs[1]),
+        lambda graph, sine: sine.set_input(0, graph.outputs[0]),
+    ],
+)
+def test_a_plugin_that_damages_the_graph_gives_no_model(damage):
+    @graph_pass("careless")
+    def careless(unit):
+        for node in list(unit.model.graph):
+            if node.key == "Sin" and node.inputs[0].name == "x":
+                damage(unit.model.graph, node)
+
+    with pytest.raises(InternalError, match="after careless: "):
+        graphopt.optimize(parse(CHAIN), passes="careless")
+
+
 def test_an_assumption_is_asked_for_and_listed():
     found, report = with_rule(cosine, assumes=Assumption.FINITE)
     assert found == ["Sin"]
@@ -122,6 +149,7 @@ BRANCH = """r, other = If(flag) <
         ("y = ArgMax(t0)", False),
         ("y, s, z = DynamicQuantizeLinear(t0)", False),
         ("y = Sign(t0)", False),
+        ("y = Acos(t0)", False),
         ("y = Resize(x, , t0)", False),
         ("y = IsNaN(t0)", True),
         ("s = Shape(t0) c = Cast<to=1>(s) y = Floor(c)", True),
@@ -139,9 +167,24 @@ def test_nothing_is_rounded_differently_ahead_of_a_step(after, fires):
     assert "Cos" in operators(relaxed.graph)
 
 
-def test_a_value_that_is_computed_from_sizes_keeps_its_rounding():
-    text = "(float[N] x) => (float[1] y) { s = Shape(x) c = Cast<to=1>(s) y = Sin(c) }"
-    assert "Sin" in with_rule(cosine, text, assume="no-ties", changes=Inexact.ROUNDING)[0]
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Sin(c)",
+        """r = If(flag) <then_branch = a () => (p) { p = Neg(c) },
+        else_branch = b () => (q) { q = Abs(x) }> y = Sin(r)""",
+        """y = Loop(n, flag, c) <body = b (int64 i, bool go, float[N] a) => (bool on, e)
+        { on = Identity(go) e = Sin(a) }>""",
+        """r = Loop(n, flag, c) <body = b (int64 i, bool go, float[N] a) => (bool on, e)
+        { on = Identity(go) e = Neg(a) }> y = Sin(r)""",
+    ],
+)
+@pytest.mark.parametrize(("source", "stays"), [("s", True), ("x", False)])
+def test_a_value_that_is_computed_from_sizes_keeps_its_rounding(body, source, stays):
+    start = f"s = Shape(x) c = Cast<to=1>({source})"
+    text = f"(float[N] x, bool flag, int64 n) => (y) {{ {start} {body} }}"
+    found, _ = with_rule(cosine, text, assume="no-ties", changes=Inexact.ROUNDING)
+    assert ("Sin" in found) is stays
 
 
 def test_a_step_that_a_rewrite_adds_is_seen_at_once():

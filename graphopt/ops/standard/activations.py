@@ -107,4 +107,5 @@ def piecewise_value(op: Site, x: Array) -> Array | None:
 
 declare(Trait.APPROXIMATE, *_FUNCTIONS, *_ACTIVATIONS)
 declare(Trait.STEPS, "Shrink", "Sign", "ThresholdedRelu")
+declare(Trait.STEPS, "Acos", "Acosh", "Asin", "Atanh")  # One bit past 1 gives NaN.
 declare(Trait.HIDES_ZERO_SIGN, "Cos", "Exp", "HardSigmoid", "Log", "Sigmoid", "Softplus")

@@ -90,7 +90,8 @@ def _to_narrow_floats(x: Array, target: DType) -> Array | None:
     result = single.astype(target.numpy)
     if x.dtype == np.float64 and result.tobytes() != x.astype(target.numpy).tobytes():
         return None  # Rounding once and rounding twice, as ONNX Runtime may, differ.
-    return result
+    # The caller rounds to float16, and sees what that loses.
+    return single if target is DType.FLOAT16 else result
 
 
 @symbolic_kernel("Cast", "CastLike")

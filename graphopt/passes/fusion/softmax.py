@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.analyses import SENSITIVITIES
-from graphopt.ir import Node
+from graphopt.ir import DType, Node
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Assumption, Inexact, Match, Rewriter, Var, op
 from graphopt.rewrite.building.reshapes import axes_of
@@ -20,7 +20,7 @@ _SOFTMAX = op.Div(exponentials, _TOTAL)
 _LOG_SOFTMAX = op.Sub(shifted, op.Log(_TOTAL))
 
 
-@rewrite("Exp", changes=Inexact.ROUNDING)
+@rewrite("Exp", changes=Inexact.ROUNDING | Inexact.UNDERFLOW)
 def fuse_spelled_softmax(node: Node, edit: Rewriter) -> None:
     """Exp(d) / ReduceSum(Exp(d)) -> Softmax(x), where d is x - ReduceMax(x)"""
     total = next((user for user in node.output.users if user.key == "ReduceSum"), None)
@@ -45,8 +45,8 @@ def _fuse(op_type: str, exp: Node, found: Match | None, edit: Rewriter) -> None:
         return
     if axes != [rank - 1] and edit.opset < _ONE_AXIS_OPSET:
         return
-    if op_type == "Softmax" and any(user.key == "Log" for user in found.result.users):
-        return  # ONNX Runtime's operator gives 0 for a subnormal, whose logarithm is a number.
+    if op_type == "LogSoftmax" and edit.dtype(source) is DType.DOUBLE:
+        edit.assumes(Assumption.FINITE)  # ONNX Runtime's gives numbers for a row with a NaN.
     stable = edit.match(_SHIFTED, source)
     if stable and axes_of(stable.node(_PEAK), rank, edit) == axes:
         source = stable[x]

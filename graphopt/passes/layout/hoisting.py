@@ -56,7 +56,7 @@ class _Part:
 
     def built(self) -> Value | None:
         whole = self.reader.inputs[0]
-        if not self._is_small((self.edit.shape(whole) or ())[self.axis]):
+        if not self._is_worth_cutting(whole):
             return None
         self._grow()
         nodes = self._worthwhile()
@@ -70,11 +70,13 @@ class _Part:
                 return None
             for old, new in zip(node.outputs, results, strict=True):
                 self._parts[old, self.axes[node]] = new
-        return self._parts[whole, self.axis]
+        part = self._parts[whole, self.axis]
+        # Where inference can't tell that it is small now, it would be cut again without end.
+        return None if self._is_worth_cutting(part) else part
 
-    def _is_small(self, dim: Dim) -> bool:
-        most = bounds(self.length)[1]
-        return 0 < 2 * most <= bounds(dim)[1] and most < ENDLESS
+    def _is_worth_cutting(self, value: Value) -> bool:
+        shape, most = self.edit.shape(value), bounds(self.length)[1]
+        return most < ENDLESS and (not shape or 0 < 2 * most <= bounds(shape[self.axis])[1])
 
     def _grow(self) -> None:
         """From the reader upstream, so that each node comes after all of its users."""

@@ -13,7 +13,7 @@ ENDLESS = 2**62
 """No axis is this long, so a bound beyond it means the axis's end."""
 
 _INT32_MAX = 2**31 - 1
-_STEPS_OPSET = 10
+STEPS_OPSET = 10
 
 
 class Cut(NamedTuple):
@@ -109,7 +109,7 @@ def sliced(x: Value, cuts: Mapping[int, Cut], edit: Rewriter) -> Value:
         [max(INT64_MIN, min(entry, INT64_MAX)) for entry in column]
         for column in zip(*cuts.values(), strict=True)
     )
-    plain = edit.opset < _STEPS_OPSET or set(steps) == {1}
+    plain = set(steps) == {1}
     return edit.add(
         "Slice", x, starts=starts, ends=ends, axes=list(cuts), steps=None if plain else steps
     )
