@@ -7,11 +7,15 @@ import typing
 from pathlib import Path
 
 from graphopt.commands.inspecting import list_passes
-from graphopt.findings import Code
+from graphopt.findings import Code, Finding
 from graphopt.report import model
 
 DOCS = Path(__file__).parent
 MARK = "<!-- Generated from here on by docs/generate_reference.py. -->\n"
+_FIRST_FIELDS = """command model other_models schema_version graphopt_version exit_code written
+    findings blocked summary shape_kinds inputs outputs constraints costs sweep
+    optimization replicas verification explanation differences passes reports
+    variables""".split()  # noqa: SIM905
 _PLAIN = {
     str: "string",
     Code: "string",
@@ -20,6 +24,13 @@ _PLAIN = {
     bool: "boolean",
     type(None): "null",
 }
+
+
+def is_added(record, name):
+    """Whether a stored report may lack the field. In most records, its default says so."""
+    if record is model.Report:
+        return name not in _FIRST_FIELDS
+    return record is not Finding and name in record._field_defaults
 
 
 def report_schema():
@@ -36,7 +47,7 @@ def report_schema():
             "description": description,
             "type": "object",
             "properties": properties,
-            "required": list(hints),
+            "required": [name for name in hints if not is_added(cls, name)],
         }
 
     def schema(hint):
