@@ -9,7 +9,16 @@ from onnx import helper
 
 import graphopt.passes  # noqa: F401
 from graphopt.pipeline import schedule
-from tests.fuzzing import algebra, control, fused, layers, layout, rare_types, steps  # noqa: F401
+from tests.fuzzing import (  # noqa: F401
+    algebra,
+    chains,
+    control,
+    fused,
+    layers,
+    layout,
+    rare_types,
+    steps,
+)
 from tests.fuzzing.builder import (
     BOOL,
     F16,
