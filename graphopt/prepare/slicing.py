@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.findings import UsageError
-from graphopt.ir import DType, Model, Port, Value, settle_names
+from graphopt.ir import DType, Model, Port, TensorType, Value, settle_names
 from graphopt.prepare.declarations import own_info
 from graphopt.prepare.editor import Edit, Editor
 from graphopt.rewrite.matching.windows import STEPS_OPSET, Cut, sliced
@@ -31,10 +31,11 @@ def slice_outputs(model: Model, requests: Sequence[str]) -> list[Edit]:
             if not places:
                 raise UsageError.unknown("output", name, names)
             whole = graph.outputs[places[0]]
-            if (rank := edit.rank(whole)) is None or whole.mutable or whole.is_input:
-                reason = "its rank is unknown" if rank is None else "it is also the model's input"
-                raise UsageError(f"'{name}' can't be sliced: {reason}")
-            entries = _entries(index, rank, request)
+            if whole.mutable or whole.is_input:
+                raise UsageError(f"'{name}' can't be sliced: it is also the model's input")
+            if not isinstance(edit.fact(whole).type, TensorType):
+                raise UsageError(f"'{name}' can't be sliced: it is no tensor")
+            entries = _entries(index, edit.rank(whole), request)
             part = _part(whole, entries, request, edit)
             for place in places:
                 _declare(graph.ports[place], entries)
@@ -51,9 +52,13 @@ def _split(request: str) -> tuple[str, str]:
     return name.strip(), index[:-1].strip()
 
 
-def _entries(index: str, rank: int, request: str) -> list[Cut | int]:
-    """One for each axis."""
+def _entries(index: str, rank: int | None, request: str) -> list[Cut | int]:
+    """One for each axis; or for the first ones, where the rank is unknown."""
     texts = [text.strip() for text in index.removesuffix(",").split(",")]
+    if rank is None:
+        if "..." in texts:
+            raise UsageError(f"--slice '{request}' needs a ':' for each axis: the rank is unknown")
+        rank = len(texts)
     spare = rank - len(texts) + texts.count("...")
     if spare < 0 or texts.count("...") > 1:
         raise UsageError(f"--slice '{request}' has too many indices for a rank of {rank}")
@@ -74,12 +79,15 @@ def _entry(text: str, request: str) -> Cut | int:
 
 def _part(whole: Value, entries: list[Cut | int], request: str, edit: Editor) -> Value:
     part, cuts = whole, {}
-    for axis, (entry, dim) in enumerate(zip(entries, edit.shape(whole) or (), strict=True)):
+    shape = edit.shape(whole)
+    for axis, entry in enumerate(entries):
         cut = Cut(entry, entry + 1 or INT64_MAX) if isinstance(entry, int) else entry
-        if dim != 0 and cut.indices(dim) == range(0):
-            raise UsageError(f"--slice '{request}' takes nothing of axis {axis}, of size {dim}")
+        indices = cut.indices(shape[axis]) if shape else None
+        if shape and indices == range(0) and (shape[axis] != 0 or isinstance(entry, int)):
+            size = shape[axis]
+            raise UsageError(f"--slice '{request}' takes nothing of axis {axis}, of size {size}")
         if cut.step > 1 and edit.opset < STEPS_OPSET:
-            if (indices := cut.indices(dim)) is None:
+            if indices is None:
                 cure = f"first convert the model with --opset {STEPS_OPSET}, in a run of its own"
                 raise UsageError(f"--slice '{request}' has a step, which this opset lacks: {cure}")
             part = edit.add("Gather", part, indices, axis=axis)
@@ -97,7 +105,7 @@ def _part(whole: Value, entries: list[Cut | int], request: str, edit: Editor) ->
 def _declare(port: Port, entries: list[Cut | int]) -> None:
     """The axes that stay whole keep the author's names."""
     dims = own_info(port).type.tensor_type.shape.dim
-    if len(dims) != len(entries):
+    if len(dims) < len(entries):
         return
     for axis in reversed(range(len(entries))):
         if isinstance(entries[axis], int):

@@ -11,7 +11,6 @@ from tests.fuzzing.sizes import is_fixed, size_in
 @motif(2, (F32, F16, F64), rank=1, finite=True)
 def spelled_softmax(b, x):
     axis = b.one_of(x.rank - 1, b.randrange(x.rank))
-    b.avoid_empty([x.shape[axis]])
     peak = moves.reduce(b, "ReduceMax", x, [b.near(axis, 0)], True)
     shifted = b.each("Sub", x, peak)
     exponentials = b.op("Exp", shifted)

@@ -76,7 +76,10 @@ def _slice_length(dim, start, end, step):
 def gather(b, x, axis, indices):
     indices = indices if isinstance(indices, Tensor) else b.constant(indices)
     shape = with_dim(x.shape, axis, *indices.shape)
-    return b.op("Gather", x, indices, shape=shape, axis=b.spelled(axis, x.rank))
+    named = b.spelled(axis, x.rank)
+    if x.dtype == STRING and named != -1:  # ONNX Runtime would copy one string of each row.
+        return b.cast(gather(b, b.cast(x, I64), axis, indices), STRING)
+    return b.op("Gather", x, indices, shape=shape, axis=named)
 
 
 def pad(b, x, pads, fill=None, mode=None):

@@ -164,6 +164,7 @@ def test_a_sparse_weight_is_not_made_dense(as_node):
     [
         "b = Constant<value = float {-1e9}>() m = Cast<to=10>(b) s = Add(x, m) y = Softmax(s)",
         "b = Constant<value = float {1e-12}>() m = Cast<to=10>(b) z = Sub(x, x) y = Div(z, m)",
+        "b = Constant<value = float[2] {1e-9, 1}>() m = Cast<to=10>(b) z = Div(x, m) y = Mul(z, m)",
         "b = Constant<value = int64 {70000}>() m = Cast<to=10>(b) z = Mul(x, m) y = Div(z, m)",
     ],
 )

@@ -80,3 +80,14 @@ def test_one_row_of_a_concat_is_hoisted_at_most_once():
     text = f"(float[N, S, 4] x, float[N, P, 4] past) => (float[?, 4] y) {{ {body} }}"
     report = graphopt.optimize(weighted(text, w=(4, 4), first=np.int64(0))).report
     assert report.summary.nodes <= 5
+
+
+def test_an_output_of_unknown_rank_is_sliced_from_its_front():
+    model = parse("(float[N] x, int64[R] shape) => (float[A, B, C] y) { y = Reshape(x, shape) }")
+    result = graphopt.optimize(model, slice="y[:, -1]").to_proto()
+    x = np.arange(12, dtype=np.float32)
+    (part,) = open_session(result).run(None, {"x": x, "shape": np.int64([2, 3, 2])})
+    assert part.tolist() == x.reshape(2, 3, 2)[:, -1].tolist()
+    assert [d.dim_param for d in result.graph.output[0].type.tensor_type.shape.dim] == ["A", "C"]
+    with pytest.raises(UsageError, match="the rank is unknown"):
+        graphopt.optimize(model, slice="y[..., 0]")

@@ -114,7 +114,9 @@ def _leaves_range(wide: Array, result: Array) -> bool:
     if not sizes.size:
         return False
     limits = np.finfo(np.float16)
-    return bool(sizes.max() > limits.max or np.abs(wide).max() < limits.tiny)
+    # A matrix is a weight, in which a few may vanish. A vector may be a divisor.
+    vanishes = wide.squeeze().ndim < 2 and ((result == 0) & (wide != 0)).any()
+    return bool(vanishes or sizes.max() > limits.max or np.abs(wide).max() < limits.tiny)
 
 
 def _may_differ(wide: Array, result: Array, is_close: bool) -> bool:

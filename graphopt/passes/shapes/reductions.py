@@ -51,10 +51,12 @@ def reduce_without_transpose(node: Node, edit: Rewriter) -> Value | None:
 
 @rewrite(Reduction)
 def merge_reductions(node: Node, edit: Rewriter) -> Value | None:
-    """ReduceMean(ReduceMean(x, 3), 2) -> ReduceMean(x, [2, 3]); also Sum, Prod, Max and Min"""
+    """ReduceMean(ReduceMean(x, 3), 2) -> ReduceMean(x, [2, 3]); also Sum, Max and Min"""
     inner = private(node.inputs[0], node.key)
     if inner is None or not has_trait(node, Trait.ASSOCIATIVE):
         return None
+    if node.key == "ReduceProd":
+        return None  # In another order, ordinary factors can overflow on the way.
     x, keeps = inner.inputs[0], Reduction(node).keeps_dims
     shape = edit.shape(x) or ()
     first, second = axes_of(inner, len(shape), edit), axes_of(node, edit.rank(inner.output), edit)
@@ -66,7 +68,7 @@ def merge_reductions(node: Node, edit: Rewriter) -> Value | None:
         return None
     if not edit.dtype(x).is_float:
         if node.key not in ("ReduceMax", "ReduceMin"):
-            return None  # A mean is truncated, and ONNX Runtime saturates sums and products.
+            return None  # A mean is truncated, and ONNX Runtime saturates sums.
     elif has_trait(node, Trait.APPROXIMATE):
         edit.changes(Inexact.ROUNDING)
     else:  # Whether ONNX Runtime's extremum passes a NaN on depends on where it stands.
