@@ -126,6 +126,8 @@ def verdict(case, model, feed, outputs, goal):
         return "wrong", str(actual)
     try:
         why = difference(outputs, ReferenceEvaluator(converted).run(None, feed), case)
+        if why and difference(outputs, ReferenceEvaluator(model).run(None, feed), case):
+            return "not run", "the reference gets the original wrong"
     except Exception as error:
         return "not run", repr(error)
     return ("wrong", f"on the reference: {why}") if why else ("right", "")

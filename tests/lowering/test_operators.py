@@ -97,6 +97,7 @@ CASES = [
         [9, "Unsqueeze Flatten"],
     ),
     (18, FREE, "y = Clip(x, two, half)", [9]),
+    (18, FREE, 'y = Clip(x, "", "")', [9]),
     (18, FREE, "y = Trilu(x, one)", [11, 9]),
     (18, FREE, "y = Pad(x, pads, two, image)", [11, 9]),
     (19, FREE, 'y = Pad<mode="wrap">(x, around)', [11]),

@@ -80,6 +80,7 @@ def test_results_stay_in_every_later_opset(opset, body):
 def test_an_operator_is_spelled_out_before_the_runtime_would_do_it_worse():
     body = "k = Constant<value_float=900.0>() t = Mul(x, k) y = ReduceLogSumExp<axes=[3]>(t)"
     assert_same_results(model(body, 13), upgraded(model(body, 13), 28))
+    assert_same_results(model("y = Swish(x)", 24), upgraded(model("y = Swish(x)", 24), 25))
 
 
 def test_softmax_over_several_axes_of_an_empty_tensor():

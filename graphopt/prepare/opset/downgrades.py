@@ -23,6 +23,9 @@ class Form:
 
     @property
     def is_changed(self) -> bool:
+        source = self.node.source
+        if source is not None and len(source.input) > len(self.inputs):
+            return True  # It would be written with empty inputs that the older version lacks.
         old = self.node.op_type, self.node.inputs, self.node.attributes
         return (self.op_type, self.inputs, self.attributes) != old
 

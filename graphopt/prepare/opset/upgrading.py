@@ -19,8 +19,8 @@ from graphopt.prepare.opset.upgrades import ADAPTERS, Adapter, ConversionError, 
 from graphopt.prepare.opset.versions import ir_version_for
 from graphopt.runtimes.consumers import last_opset_of
 
-# From this opset on, ONNX Runtime runs the operator's function body, which overflows.
-_UNSTABLE_FROM = {"ReduceLogSumExp": 28}
+# From these opsets on, ONNX Runtime runs a function body that overflows, or finds none.
+_SPELLED_OUT_FROM = {"ReduceLogSumExp": 28, "Swish": 25}
 # ONNX Runtime has these in the standard domain, and they mean the same in every opset.
 _RUNTIME_EXTRAS = ("LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu")
 _NEED_FACTS = ("Clip", "Pad", "Resize", "Softmax", "LogSoftmax", "Hardmax")
@@ -58,7 +58,7 @@ def _must_go(node: Node, version: int) -> bool:
         return False
     if find_schema(node.op_type, node.opset) is None:
         return node.op_type not in _RUNTIME_EXTRAS
-    return node.opset < _UNSTABLE_FROM.get(node.op_type, 0) <= version
+    return node.opset < _SPELLED_OUT_FROM.get(node.op_type, 0) <= version
 
 
 def _spell_out(model: Model, chosen: Callable[[Node], bool]) -> None:
