@@ -56,15 +56,15 @@ class Budget:
         while (error := self.error()) > aim and self.lowered:
             # The sum of squares is only a guide, so it is trusted for no more than a halving.
             goal = self._total() * max(aim / error, 0.5)
-            self._raise_worst()
+            self._raise_worst(aim)
             while self.lowered and ((total := self._total()) > goal or total == math.inf):
-                self._raise_worst()
+                self._raise_worst(aim)
         return self._take_back(aim, error)
 
     def _take_back(self, aim: float, error: float) -> float:
         """A large layer is raised late, and may then leave room for many small ones again."""
         safe = self.plan
-        for share in (1.0, 0.7):
+        for share in (1.0, 0.8, 0.6, 0.4):  # The harms were measured on only one feed.
             self.plan, room = dict(safe), (share * aim) ** 2 - error**2
             while steps := [
                 (name, *step) for name in safe if (step := self._step_down(name, room))
@@ -85,8 +85,10 @@ class Budget:
         added = self.harms[name, lower] ** 2 - self.harms.get((name, level), 0.0) ** 2
         return (lower, max(added, 0.0)) if added <= room else None
 
-    def _raise_worst(self) -> None:
-        name = max(self.lowered, key=lambda n: self._harm(n) / math.sqrt(self.layers[n].size))
+    def _raise_worst(self, aim: float) -> None:
+        """First those that are too much by themselves, whatever their size."""
+        names = [name for name in self.lowered if self._harm(name) > aim] or self.lowered
+        name = max(names, key=lambda n: self._harm(n) / math.sqrt(self.layers[n].size))
         levels = self.layers[name].levels
         self.plan[name] = levels[levels.index(self.plan[name]) + 1]
 

@@ -142,14 +142,16 @@ def test_ranks_get_one_plan_and_equal_weights_stay_equal(tmp_path):
 
 
 def test_small_layers_go_back_down_once_a_large_one_is_raised():
-    harms = {"large": 0.05, "a": 0.004, "b": 0.003}
+    harms = {"large": 0.015, "b": 0.004, "c": 0.003, "vast": 0.016}
     levels = Level.INT8, Level.FLOAT
-    layers = {n: Layer((), (), levels, None, 10**6 if n == "large" else 10) for n in harms}
+    layers = {
+        n: Layer((), (), levels, None, {"large": 10**6, "vast": 10**7}.get(n, 10)) for n in harms
+    }
 
     def run(feed):
         errors = [harm * feed[switch_name(name, Level.INT8)] for name, harm in harms.items()]
         return {"y": np.array([1.0, *errors])}
 
     budget = Budget(layers, [{}], run, lambda text: None)
-    assert budget.tighten(0.02) == pytest.approx(0.005)
-    assert budget.lowered == ["a", "b"]
+    assert budget.tighten(0.02) == pytest.approx(np.hypot(0.016, 0.005))
+    assert budget.lowered == ["b", "c", "vast"]
