@@ -68,9 +68,9 @@ ORDER: dict[Stage, tuple[str, ...]] = {
     ),
     Stage.FINISH: (
         "narrow-integers",
+        "merge-tied-weights",
         "merge-duplicate-weights",
         "join-sibling-products",
-        "merge-tied-weights",
     ),
 }
 

@@ -211,7 +211,7 @@ def test_run_passes_suggests_only_pins_that_it_takes():
         for command in ("infer", "run-passes")
     }
     assert "--dim z_dim1" in hints["infer"] and "--dim" not in hints["run-passes"]
-    assert "--value n=" in hints["run-passes"]
+    assert "--value 'n=" in hints["run-passes"]
 
 
 def test_print_after_knows_the_passes_in_a_fresh_process():

@@ -33,7 +33,7 @@ def test_the_manual_shows_what_the_gate_prints():
         codes.append(done.returncode)
         printed = " ".join(done.stdout.split())
         assert all(" ".join(part.split()) in printed for part in shown.split("...\n"))
-    assert codes == [0, 1]
+    assert codes == [0, 4, 0, 1]
 
 
 def test_run_passes_keeps_the_ranks_in_step(tmp_path):

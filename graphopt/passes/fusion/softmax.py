@@ -7,6 +7,7 @@ from graphopt.ir import DType, Node
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Assumption, Inexact, Match, Rewriter, Var, op
 from graphopt.rewrite.building.reshapes import axes_of
+from graphopt.rewrite.rewriter import Parts
 
 rewrite = RulePass("fuse-softmax", "Fuse Softmax and LogSoftmax.", preserves=SENSITIVITIES)
 
@@ -33,7 +34,7 @@ def fuse_spelled_softmax(node: Node, edit: Rewriter) -> None:
 def fuse_spelled_log_softmax(node: Node, edit: Rewriter) -> None:
     """d - Log(ReduceSum(Exp(d))) -> LogSoftmax(x), where d is x - ReduceMax(x)"""
     if node.output.sole_user is not None and len(node.inputs[0].uses) > 1:
-        given = {exponentials: node.output, shifted: node.inputs[0]}
+        given: Parts = {exponentials: node.output, shifted: node.inputs[0]}
         _fuse("LogSoftmax", node, edit.match_after(_LOG_SOFTMAX, node.output, given), edit)
 
 

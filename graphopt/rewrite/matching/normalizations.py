@@ -10,7 +10,7 @@ from graphopt.ops.core.rules import plain
 from graphopt.ops.standard.reductions import reduced_axes
 from graphopt.rewrite.matching.formulas import is_close, private, squared, unscaled, with_scalar
 from graphopt.rewrite.matching.trees import Scalar, Var, op
-from graphopt.rewrite.rewriter import Rewriter
+from graphopt.rewrite.rewriter import Parts, Rewriter
 
 x, mean, deviation, root, gain, bias = (Var() for _ in range(6))
 
@@ -43,7 +43,7 @@ def match_normalization(edit: Rewriter, node: Node) -> Core | None:
     if squares is None or epsilon < 0 or (spread := squared(edit, squares)) is None:
         return None
     source, centre = sub.inputs if (sub := spread.produced_by("Sub")) else (spread, spread)
-    given = {root: node.output, deviation: spread, x: source, mean: centre}
+    given: Parts = {root: node.output, deviation: spread, x: source, mean: centre}
     quotient = _OVER_ROOT if power > 0 else _TIMES_INVERSE_ROOT
     if (found := edit.match_after(quotient, node.output, given)) is not None:
         centred = sub is not None and _mean(edit, centre) == (source, axis)
