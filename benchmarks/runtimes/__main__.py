@@ -46,7 +46,8 @@ _CALL = """<ir_version: 8, opset_import: ["" : 17, "own" : 1]>
 def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
     is_onnxruntime = BACKEND_OF[name] == "onnxruntime"
     opsets = range(OLDEST_OPSET, defs.onnx_opset_version() + 1)
-    newest = max(opset for opset in opsets if bench.takes(PLAIN["Relu"], opset, DType.FLOAT))
+    # A release may accept an opset before it has the kernels of it.
+    newest = max(opset for opset in opsets if bench.takes(PLAIN["Cast"], opset, DType.FLOAT))
     types = [dtype for dtype in TYPES if _has_type(dtype, bench, newest)]
     # The others compute in a type of their own choice, so the rare types would tell nothing.
     tried = [t for t in types if is_onnxruntime or (t.bits >= 8 and "float8" not in t.label)]

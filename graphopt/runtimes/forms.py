@@ -62,8 +62,9 @@ class _Subject(NamedTuple):
         return () if given is None else given if isinstance(given, tuple) else (given,)
 
     def axes(self, from_end: bool) -> list[int]:
-        shape = self.fact(data_of(self.node)).shape
-        return [axis % len(shape) - from_end * len(shape) for axis in self.value()] if shape else []
+        rank = len(self.fact(data_of(self.node)).shape or ())
+        given = (axis for axis in self.value() if rank and isinstance(axis, int))
+        return [axis % rank - from_end * rank for axis in given]
 
     def dims(self) -> list[Any]:
         shape = self.fact(data_of(self.node)).shape or ()

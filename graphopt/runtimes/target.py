@@ -99,11 +99,11 @@ class Target:
 
     def breaches(self, node: Node, fact: FactOf) -> Iterator[str]:
         """The limits on types, ranks and forms that the node breaks."""
-        if self.name is None or node.key == "Constant":
+        if self.name is None or node.key == "Constant" or not node.outputs:
             return
         tensors = [value for value in (*node.inputs, *node.outputs) if value is not ABSENT]
         own = self.limits_of(node.key, node.opset)
-        for limits, judged in ((self.limits, tensors), (own, [data_of(node)] if tensors else [])):
+        for limits, judged in ((self.limits, tensors), (own, [data_of(node)])):
             for breach in limits.breaches(node, judged, fact):
                 yield f"{self.name} has no {node.key} {breach}"
 
