@@ -1,3 +1,5 @@
+import math
+
 import onnx
 import pytest
 
@@ -28,3 +30,15 @@ def test_a_broken_model_has_a_report_but_no_optimized_form(tmp_path):
 
 def test_every_public_name_resolves():
     assert all(getattr(graphopt, name).__name__ == name for name in graphopt.__all__)
+
+
+def test_forbid_op_is_a_keyword_and_adds_to_the_gate():
+    gates = graphopt.Gates(forbid_ops="Flatten")
+    report = graphopt.optimize(SAMPLES / "cnn.onnx", forbid_op="Relu", gates=gates).report
+    assert report.exit_code == 0 and not {"Relu", "Flatten"} & report.summary.operators.keys()
+
+
+@pytest.mark.parametrize("name", ["rtol", "atol", "max_error"])
+def test_a_tolerance_that_nothing_could_exceed_is_refused(name):
+    with pytest.raises(graphopt.GraphoptError, match="from 0 up"):
+        graphopt.optimize(SAMPLES / "cnn.onnx", verify=graphopt.VerifyOptions(**{name: math.nan}))

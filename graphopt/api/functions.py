@@ -97,6 +97,7 @@ def optimize(
     target: str | os.PathLike[str] | None = None,
     opset: int | None = None,
     ir_version: int | None = None,
+    forbid_op: Sequence[str] = (),
     passes: Sequence[str] | None = None,
     enable: Sequence[str] = (),
     skip: Sequence[str] = (),
@@ -125,6 +126,7 @@ def optimize(
     from graphopt.prepare.opset.versions import Versions
     from graphopt.prepare.ports import PortOptions
 
+    gates = gates._replace(forbid_ops=(*gates.forbidden, *several(forbid_op)))
     gatekeeper = Gatekeeper(gates)
     sources = list(source) if isinstance(source, list | tuple) else [cast(Source, source)]
     ports = PortOptions(rename, dtype, several(nhwc), mean, scale)

@@ -22,6 +22,9 @@ from graphopt.io.neighbours import locations_in
 from graphopt.pipeline import PrintAfter
 from graphopt.report.model import Report
 
+_OF_ANY_NODE = ("inputs", "outputs", "keep_float")
+_LISTS = ("nhwc", "slice", *_OF_ANY_NODE)
+
 
 def optimize_folder(
     folder: Path, out: str | None, external_data: bool | None, jobs: int, **options: Any
@@ -64,28 +67,36 @@ def _optimize_one(
 
 
 def _shared_out(options: dict[str, Any], models: Sequence[Path]) -> list[dict[str, Any]]:
-    """Each model's options, without the entries that name only the others' inputs or dims."""
-    by_name = {k: v for k, v in options.items() if v and (isinstance(v, Mapping) or k == "nhwc")}
-    if not by_name:
-        return [options] * len(models)
-    interfaces = [_interface_names(model) for model in models]
-    everywhere = set().union(*interfaces)
+    """Each model's options, without the entries that name only what the others have."""
+    shares = [dict(options) for _ in models]
+    by_name = [k for k, v in options.items() if v and (isinstance(v, Mapping) or k in _LISTS)]
+    found = [_names_in(model) for model in models] if by_name else []
+    for key in by_name:
+        names = [ports | inner if key in _OF_ANY_NODE else ports for ports, inner in found]
+        entries = options[key]
+        patterns = {e: e.rpartition("[")[0].strip() if key == "slice" else e for e in entries}
+        wanted = [{e for e in entries if _matches(patterns[e], own)} for own in names]
+        unknown = set(entries).difference(*wanted)  # Each model reports these.
+        for share, own in zip(shares, wanted, strict=True):
+            kept = [entry for entry in entries if entry in own | unknown]
+            share[key] = {e: entries[e] for e in kept} if isinstance(entries, Mapping) else kept
+    return shares
 
-    def applying(entries: Collection[str], own: set[str]) -> Collection[str]:
-        kept = [name for name in entries if _names(name, own) or not _names(name, everywhere)]
-        return {name: entries[name] for name in kept} if isinstance(entries, Mapping) else kept
 
-    return [options | {k: applying(v, own) for k, v in by_name.items()} for own in interfaces]
-
-
-def _names(pattern: str, names: set[str]) -> bool:
+def _matches(pattern: str, names: set[str]) -> bool:
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 
-def _interface_names(model: Path) -> set[str]:
+def _names_in(model: Path) -> tuple[set[str], set[str]]:
+    """Those of the inputs, outputs and dims; and those of the nodes, operators and tensors."""
     with suppress(FileError):  # The model's own report will say so.
         graph = load(model)[0].graph
         dims = (dim for value in graph.input for dim in value.type.tensor_type.shape.dim)
-        names = {v.name for v in (*graph.input, *graph.output)} | {dim.dim_param for dim in dims}
-        return {name for name in names if isinstance(name, str)}
-    return set()
+        ports = {v.name for v in (*graph.input, *graph.output)} | {dim.dim_param for dim in dims}
+        inner = {name for n in graph.node for name in (n.name, n.op_type, *n.input, *n.output)}
+        return _texts(ports), _texts(inner)
+    return set(), set()
+
+
+def _texts(names: Collection[str | bytes]) -> set[str]:
+    return {name for name in names if isinstance(name, str)}

@@ -121,7 +121,8 @@ def _new_types(holders: Mapping[str, Value | Port], asked: Mapping[str, Any]) ->
         alike = [
             n for n in names if (_dtype(holders[n]).is_float, _dtype(holders[n]).is_integer) == kind
         ]
-        for name in alike or names:
+        # `*=int32` is about int64, and a model that has none keeps its floats.
+        for name in alike if alike or (pattern == "*" and new.bits > 8) else names:
             if _dtype(holders[name]) not in _TYPES.values():
                 raise UsageError(f"'{name}' is no tensor of numbers, so it can't become {new}")
             types[name] = new

@@ -42,6 +42,10 @@ class History(NamedTuple):
 def prepare_verification(options: VerifyOptions) -> None:
     """Raise now what would otherwise be raised after the long work."""
     require_runtime()
+    limits = {"--rtol": options.rtol, "--atol": options.atol, "--max-error": options.max_error}
+    for flag, limit in limits.items():
+        if limit is not None and not limit >= 0:  # No error would ever be above a NaN.
+            raise UsageError(f"{flag} must be a number from 0 up, but is {limit}")
     if options.max_error is not None and (options.rtol, options.atol) != (None, None):
         raise UsageError("--max-error replaces --rtol and --atol: give one or the other")
     for _ in read_samples(options):

@@ -55,6 +55,22 @@ def test_a_pin_goes_to_the_models_that_have_its_name(export):
     assert not Path("typo").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "outputs"),
+    [
+        (["--slice=logits[:, -1]"], {"logits": ["N"], "cache": ["N", 4]}),
+        (["--outputs=cache"], {"cache": ["N", 4]}),
+        (["--precision=float16", "--keep-float=Exp"], {"logits": ["N", 4], "cache": ["N", 4]}),
+    ],
+)
+def test_an_edit_goes_to_the_models_that_have_its_name(options, outputs, export):
+    text = "(float[N, 4] x) => (float[N, 4] logits, float[N, 4] cache)"
+    saved(export / "head.onnx", text + " { logits = Exp(x) cache = Neg(x) }")
+    outcome = as_json("run-passes", export, "-o", "out", *options)
+    assert outcome.code == 0
+    assert {o["name"]: o["shape"] for o in outcome.json["reports"][0]["outputs"]} == outputs
+
+
 def test_a_broken_model_fails_the_run_and_not_the_others(export):
     (export / "broken.onnx").write_bytes(b"")
     outcome = as_json("run-passes", export, "-o", "out")

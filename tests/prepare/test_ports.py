@@ -62,6 +62,11 @@ def test_a_glob_keeps_to_its_kind_and_a_name_wins():
     assert types == {"a": "float16", "ids": "int32", "y": "float64", "z": "int32"}
 
 
+def test_a_model_without_integers_keeps_its_floats():
+    text = "(float[N] x) => (float[N] y) { y = Neg(x) }"
+    assert interface(written(text, dtype={"*": "int32"})) == {"x": "float32", "y": "float32"}
+
+
 def test_int32_is_carried_through_lookups_and_masks():
     text = f"""(int64[1,S] ids, int64[1,S] mask) => (float[1,S,2] y)
         <{weight("table", 4, 2)}, int64[1] last = {{2}}, int64 pad = {{0}}> {{
