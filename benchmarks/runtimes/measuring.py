@@ -107,7 +107,10 @@ def limits_of(
 ) -> list[dict[str, Any]]:
     """One entry for each version of the operator that can be tried, up to the opset `newest`."""
     entries: list[dict[str, Any]] = []
-    for opset in reversed([opset for opset in versions_of(op_type) if opset <= newest]):
+    opsets = {opset for opset in versions_of(op_type) if opset <= newest}
+    if every_version and opsets and op_type in PLAIN:
+        opsets.update(_turning_points(PLAIN[op_type], bench, range(min(opsets), newest + 1)))
+    for opset in sorted(opsets, reverse=True):
         if op_type in PLAIN:
             # Types are many, and only ONNX Runtime has other kernels for each version.
             later = next((e for e in entries if "missing" not in e and not every_version), None)
@@ -119,6 +122,15 @@ def limits_of(
         if entry is not None:
             entries.append({"since": opset, **entry})
     return entries[::-1]
+
+
+def _turning_points(probe: Probe, bench: Bench, opsets: range) -> list[int]:
+    """An operator without a kernel may come and go with its function body, within one version."""
+    schema: Any = defs.get_schema(probe.op_type)
+    if not (schema.has_function or schema.has_context_dependent_function):
+        return []
+    taken = {opset: bench.takes(probe, opset, DType.FLOAT) for opset in opsets}
+    return [opset for opset in opsets[1:] if taken[opset] != taken[opset - 1]]
 
 
 def _probed(
