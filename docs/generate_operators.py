@@ -18,7 +18,7 @@ import graphopt
 from graphopt.ops import OPERATORS, Effect, Operator
 from graphopt.ops.core.signatures import first_opset
 from graphopt.ops.core.table import OLDEST_OPSET
-from graphopt.passes.lowering.builder import LOWERINGS
+from graphopt.rewrite.building.lowering import LOWERINGS
 
 PAGE = Path(__file__).with_name("operators.md")
 

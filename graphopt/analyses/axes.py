@@ -16,6 +16,12 @@ Feeding: TypeAlias = dict[int, int]
 """For each input that feeds an axis, its own axis. Every place reads all of the other inputs."""
 
 
+def axes_of(node: Node, rank: int | None, ask: Queries) -> list[int] | None:
+    """The node's `axes`, or its one `axis`, counted from the front. None if it names none."""
+    axes = ask.setting(node, "axes") or ask.setting(node, "axis")
+    return [axis % rank for axis in axes] if axes and rank else None
+
+
 def axes_feeding(node: Node, axis: int, ask: Queries) -> Feeding | None:
     """Place i of the results' axis depends on place i of these; or on their one, if broadcast."""
     ranks = [0 if value is ABSENT else ask.rank(value) for value in node.inputs]

@@ -114,6 +114,10 @@ def has_trait(node: Node, trait: Trait) -> bool:
     return operator is not None and trait in operator.traits
 
 
+def keys_with(trait: Trait) -> list[str]:
+    return [key for key, operator in OPERATORS.items() if trait in operator.traits]
+
+
 def entries(keys: Sequence[str]) -> list[Operator]:
     """The table's entries for these operators, new ones if need be."""
     return [OPERATORS.get(key) or OPERATORS.setdefault(key, Operator(key)) for key in keys]

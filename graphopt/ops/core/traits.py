@@ -10,6 +10,21 @@ class Trait(enum.Flag):
 
     # Each element of the results is an element of input 0. The other inputs only say which.
     MOVES = enum.auto()
+    # Each element of its result is an element of one of its operands.
+    SELECTS = enum.auto()
+    # Its result says only how the elements of its operands are ordered.
+    COMPARES = enum.auto()
+    # It gives the same in any type that holds its operands, as do those that move or compare.
+    ANY_WIDTH = enum.auto()
+    # On wider integers it gives the same, once the result has wrapped around again.
+    WRAPS = enum.auto()
+    # The element type of its input is part of what it does.
+    TYPE_BOUND = enum.auto()
+    # If its shapes fit, it runs on whatever numbers it gets, as elementwise operators on floats do.
+    TOTAL = enum.auto()
+    # The same, provided that its inputs after the first are constants.
+    TOTAL_IF_FIXED = enum.auto()
+
     # Its `axis` attribute counts the dims of input 0.
     HAS_AXIS = enum.auto()
     # It works on each line along that axis by itself, and keeps the rank.

@@ -109,3 +109,4 @@ declare(Trait.APPROXIMATE, *_FUNCTIONS, *_ACTIVATIONS)
 declare(Trait.STEPS, "Shrink", "Sign", "ThresholdedRelu")
 declare(Trait.STEPS, "Acos", "Acosh", "Asin", "Atanh")  # One bit past 1 gives NaN.
 declare(Trait.HIDES_ZERO_SIGN, "Cos", "Exp", "HardSigmoid", "Log", "Sigmoid", "Softplus")
+declare(Trait.ANY_WIDTH, "Relu", "Sign")

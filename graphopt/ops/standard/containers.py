@@ -21,7 +21,8 @@ from graphopt.ir import (
 from graphopt.ops.core.fact import Cause, Fact
 from graphopt.ops.core.operands import invalid, named_dtype, scalar
 from graphopt.ops.core.site import ContradictionError, Site
-from graphopt.ops.core.table import Result, shape_rule
+from graphopt.ops.core.table import Result, declare, shape_rule
+from graphopt.ops.core.traits import Trait
 from graphopt.ops.standard.layout import concat
 from graphopt.symbolic import Dim, Expr, at_most, divisible, minimum
 
@@ -262,3 +263,8 @@ def _own_dim(op: Site, axis: int, dim: Dim, *causes: Cause) -> Dim:
     if not _may_differ(dim):
         return dim
     return op.unknown(axis, causes or [dim], reason="is that of one item of a sequence")
+
+
+declare(Trait.TYPE_BOUND, "ConcatFromSequence", "Optional", "OptionalGetElement")
+declare(Trait.TYPE_BOUND, "OptionalHasElement", "SequenceAt", "SequenceConstruct", "SequenceErase")
+declare(Trait.TYPE_BOUND, "SequenceInsert", "SequenceLength", "SplitToSequence")

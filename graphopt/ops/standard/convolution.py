@@ -119,3 +119,5 @@ def _spread(op: Site, size: Dim, window: Window, extra: int) -> Dim:
 declare(Trait.CONTRACTS | Trait.APPROXIMATE | Trait.HIDES_ZERO_SIGN, "Conv", "ConvTranspose")
 declare(Trait.PER_SAMPLE, "Col2Im", "Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 declare(Trait.PER_SAMPLE, "com.microsoft::NhwcConv", "com.microsoft::QLinearConv")
+declare(Trait.TYPE_BOUND, "QLinearConv")
+declare(Trait.TOTAL, "Conv", "ConvTranspose")

@@ -236,3 +236,4 @@ def tensor_scatter_value(op: Site, cache: Array, update: Array, at: Array | None
 
 declare(Trait.MOVES, "Gather", "GatherElements", "GatherND")
 declare(Trait.HAS_AXIS, "Gather", "GatherElements")
+declare(Trait.TOTAL_IF_FIXED, "Gather", "GatherElements", "GatherND")

@@ -246,3 +246,7 @@ def trilu_value(op: Site, x: Array, k: Ints | None) -> Array | None:
 declare(Trait.MOVES, "DepthToSpace", "Expand", "SpaceToDepth", "Split", "Tile", "Transpose")
 declare(Trait.HAS_AXIS | Trait.ALONG_AXIS, "Concat", "Split")
 declare(Trait.PER_SAMPLE, "DepthToSpace", "SpaceToDepth")
+declare(Trait.SELECTS | Trait.ANY_WIDTH, "Concat")
+declare(Trait.ANY_WIDTH, "ReverseSequence", "Trilu")
+declare(Trait.TOTAL, "Concat", "Transpose")
+declare(Trait.TOTAL_IF_FIXED, "Expand", "Split")

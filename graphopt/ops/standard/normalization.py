@@ -160,3 +160,5 @@ declare(Trait.APPROXIMATE | Trait.HIDES_ZERO_SIGN, "BatchNormalization", "Instan
 declare(Trait.STEPS, "Hardmax")
 declare(Trait.PER_SAMPLE, "GroupNormalization", "InstanceNormalization", "LRN")
 declare(Trait.PER_SAMPLE, "com.microsoft::GroupNorm")
+declare(Trait.ANY_WIDTH, "Hardmax")
+declare(Trait.TOTAL, "BatchNormalization", "LayerNormalization", "LogSoftmax", "Softmax")

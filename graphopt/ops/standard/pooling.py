@@ -147,3 +147,5 @@ def _follows_convolution(value: Value) -> bool:
 declare(Trait.PER_SAMPLE, "AveragePool", "LpPool", "com.microsoft::QLinearAveragePool")
 declare(Trait.PER_SAMPLE, "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
 declare(Trait.PER_SAMPLE, "com.microsoft::NhwcMaxPool", "com.microsoft::QLinearGlobalAveragePool")
+declare(Trait.ANY_WIDTH, "MaxPool")
+declare(Trait.TOTAL, "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")

@@ -155,3 +155,5 @@ def _spread(op: Site, parameter: Array, x: Array) -> Array:
 
 
 declare(Trait.STEPS | Trait.HIDES_ZERO_SIGN, "DynamicQuantizeLinear", "QuantizeLinear")
+declare(Trait.TYPE_BOUND, "DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear")
+declare(Trait.TYPE_BOUND, "QuantizeLinear")

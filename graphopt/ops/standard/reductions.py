@@ -167,3 +167,6 @@ def _scan(op: Site, x: Array, axis: int, combine: Any) -> Array:
 declare(Trait.APPROXIMATE, *_SUMS, "CumProd", "CumSum")
 declare(Trait.ASSOCIATIVE, *_EXTREMA, "ReduceMean", "ReduceProd", "ReduceSum")
 declare(Trait.HAS_AXIS, "ArgMax", "ArgMin")
+declare(Trait.SELECTS, "ReduceMax", "ReduceMin")
+declare(Trait.COMPARES, "ArgMax", "ArgMin")
+declare(Trait.WRAPS, "CumSum")

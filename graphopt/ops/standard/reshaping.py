@@ -208,3 +208,5 @@ def _reshape_in_doubt(
 
 declare(Trait.MOVES, "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 declare(Trait.HAS_AXIS, "Flatten")
+declare(Trait.TOTAL, "Flatten")
+declare(Trait.TOTAL_IF_FIXED, "Reshape", "Squeeze", "Unsqueeze")

@@ -128,3 +128,4 @@ def top_k_value(op: Site, x: Array, k: Ints) -> list[Array] | None:
 
 declare(Trait.HAS_AXIS, "TopK")
 declare(Trait.STEPS, "Unique")
+declare(Trait.ANY_WIDTH, "Compress", "NonZero", "TopK", "Unique")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphopt.analyses import SENSITIVITIES
+from graphopt.analyses.axes import axes_of
 from graphopt.ir import DType, Node
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Assumption, Inexact, Match, Rewriter, Var, op
-from graphopt.rewrite.building.reshapes import axes_of
 from graphopt.rewrite.rewriter import Parts
 
 rewrite = RulePass("fuse-softmax", "Fuse Softmax and LogSoftmax.", preserves=SENSITIVITIES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from graphopt.analyses.axes import axes_of
 from graphopt.ir import Node, Shape, Value, is_visible
 from graphopt.ops import (
     Elementwise,
@@ -18,7 +19,7 @@ from graphopt.ops.core.signatures import attribute_of
 from graphopt.pipeline import Unit, graph_pass
 from graphopt.rewrite import Inexact, Rewriter
 from graphopt.rewrite.building.layouts import Layout, Region, move_regions, operands_of
-from graphopt.rewrite.building.reshapes import axes_of, reshaped, view_between
+from graphopt.rewrite.building.reshapes import reshaped, view_between
 from graphopt.rewrite.building.size_recipes import SHAPE_RANGE_OPSET
 from graphopt.rewrite.matching.affine import FLOATS
 from graphopt.symbolic import equal, product

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from graphopt.analyses.axes import axes_of
 from graphopt.ir import Node, Value
 from graphopt.ir.views import ReshapedTensor, TransposedTensor, has_plain_layout
 from graphopt.ops import Elementwise, Reduction, Trait, has_trait, is_a
@@ -13,13 +14,7 @@ from graphopt.pipeline import Unit, graph_pass
 from graphopt.rewrite import Inexact, Rewriter
 from graphopt.rewrite.building.folding import SMALL_ELEMENTS
 from graphopt.rewrite.building.layouts import Layout, Region, move_regions, operands_of
-from graphopt.rewrite.building.reshapes import (
-    Permutation,
-    axes_of,
-    inverse,
-    permutation,
-    transposed,
-)
+from graphopt.rewrite.building.reshapes import Permutation, inverse, permutation, transposed
 from graphopt.rewrite.matching.windows import cuts_of
 
 

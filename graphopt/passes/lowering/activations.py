@@ -6,7 +6,7 @@ import math
 
 from graphopt.ir import Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, lowering, require
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 # Fitted to atanh(erf(x)) / x on [0, 4], beyond which float32 has erf(x) = 1. Off by under 1e-7.
 _ERF_POLYNOMIAL = (

@@ -9,9 +9,9 @@ import numpy as np
 
 from graphopt.analyses.emptiness import may_be_zero
 from graphopt.ir import DType, Node, Value, clone_graph
-from graphopt.passes.lowering.builder import Builder, lowering
 from graphopt.passes.lowering.products import swapped
 from graphopt.passes.lowering.reshaping import vanish_together
+from graphopt.rewrite.building.lowering import Builder, lowering
 from graphopt.rewrite.matching.extents import extent
 from graphopt.symbolic import equal, product
 

@@ -3,16 +3,8 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Value, clone_graph
-from graphopt.ops import Elementwise, is_a, is_pure
-from graphopt.passes.lowering.builder import Builder, lowering, require
-
-# With fixed shapes and constant settings, these run on whatever numbers they get.
-_TOTAL = frozenset(
-    """AveragePool BatchNormalization Concat Constant Conv ConvTranspose Flatten Gemm
-    GlobalAveragePool GlobalMaxPool Identity LayerNormalization LogSoftmax MatMul MaxPool
-    Softmax Transpose""".split()  # noqa: SIM905
-)
-_TOTAL_ON_CONSTANTS = ("Reduce", "Reshape", "Slice", "Split", "Pad", "Gather", "queeze", "Expand")
+from graphopt.ops import Elementwise, Reduction, Trait, has_trait, is_a, is_pure
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 
 @lowering("If")
@@ -45,8 +37,8 @@ def _always_runs(node: Node, edit: Builder) -> bool:
         return False
     if node.key in ("Div", "Mod"):
         return edit.dtype(node.output).is_float
-    if node.key in _TOTAL or is_a(node, Elementwise):
+    if has_trait(node, Trait.TOTAL) or is_a(node, Elementwise):
         return True
     settings = (value for index, value in enumerate(node.inputs) if index and node.optional(index))
     is_fixed = all(edit.fact(value).constant is not None for value in settings)
-    return is_fixed and any(word in node.key for word in _TOTAL_ON_CONSTANTS)
+    return is_fixed and (has_trait(node, Trait.TOTAL_IF_FIXED) or is_a(node, Reduction))

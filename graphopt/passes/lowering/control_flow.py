@@ -9,7 +9,7 @@ import numpy as np
 from graphopt.ir import Graph, Node, SequenceType, Value, clone_graph, tensors_in
 from graphopt.ops import is_pure
 from graphopt.passes.cleanup.containers import items_of
-from graphopt.passes.lowering.builder import Builder, CannotLowerError, lowering, require
+from graphopt.rewrite.building.lowering import Builder, CannotLowerError, lowering, require
 
 MAX_TRIPS = 64
 MAX_UNROLLED_NODES = 10_000

@@ -7,21 +7,9 @@ from collections.abc import Sequence
 from onnx import defs
 
 from graphopt.ir import DType, Node, Value
-from graphopt.ops import is_pure
+from graphopt.ops import Trait, has_trait, is_pure
 from graphopt.ops.core.signatures import schema_of
-from graphopt.passes.lowering.builder import ANY_OPERATOR, Builder, lowering
-
-# These only move or compare elements, so any type serves that holds them all.
-_MOVING = frozenset(
-    """ArgMax ArgMin Clip Compress Concat DepthToSpace Equal Expand Flatten Gather GatherElements
-    GatherND Greater GreaterOrEqual Hardmax Less LessOrEqual Max MaxPool Min NonZero Pad Relu
-    Reshape ReverseSequence Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unique
-    Unsqueeze Where""".split()  # noqa: SIM905
-)
-# In a wider integer, these give the same once the result has wrapped around again.
-_WRAPPING = frozenset("Abs Add CumSum Div MatMul Mod Mul Neg Sub".split())  # noqa: SIM905
-# For these, the type is part of what they do.
-_TYPED = ("Cast", "Quantize", "Dequantize", "QLinear", "Like", "Range", "Sequence", "Optional")
+from graphopt.rewrite.building.lowering import ANY_OPERATOR, Builder, lowering
 
 
 @lowering("CastLike")
@@ -73,10 +61,10 @@ def _computed_in(wider: DType, node: Node, edit: Builder) -> list[Value] | None:
 
 
 def _gives_the_same(node: Node, dtype: DType, wider: DType) -> bool:
-    if node.key in _MOVING:
+    if any(has_trait(node, trait) for trait in (Trait.MOVES, Trait.COMPARES, Trait.ANY_WIDTH)):
         return True
     if node.key in ("ScatterElements", "ScatterND"):
         return node.attributes.get("reduction") in (None, "none")
     if dtype.is_float:
-        return is_pure(node) and not any(word in node.op_type for word in _TYPED)
-    return node.key in _WRAPPING and wider.is_integer
+        return is_pure(node) and not has_trait(node, Trait.TYPE_BOUND)
+    return has_trait(node, Trait.WRAPS) and wider.is_integer

@@ -8,8 +8,8 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, lowering, require
 from graphopt.rewrite import Assumption
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 _MOST_FACTORS = 8
 _HALF = 2**32

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
-from graphopt.passes.lowering.builder import Builder, lowering
+from graphopt.rewrite.building.lowering import Builder, lowering
 
 
 @lowering("Cast")

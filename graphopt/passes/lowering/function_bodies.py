@@ -10,7 +10,7 @@ from onnx import FunctionProto, NodeProto, TypeProto, helper
 from graphopt.io import read_model
 from graphopt.ir import ABSENT, Node, TensorType, Type, Value, instantiate
 from graphopt.ops.core.signatures import defaults_of, schema_of
-from graphopt.passes.lowering.builder import Builder, lowering
+from graphopt.rewrite.building.lowering import Builder, lowering
 
 
 @lowering("AffineGrid", "Bernoulli", "CenterCropPad", "DynamicQuantizeLinear", "Shrink")

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import END, Builder, CannotLowerError, lowering, require
+from graphopt.rewrite.building.lowering import END, Builder, CannotLowerError, lowering, require
 
 _MOST_INDICES = 1 << 22
 

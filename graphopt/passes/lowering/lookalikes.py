@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Value
-from graphopt.passes.lowering.builder import Builder, lowering
+from graphopt.rewrite.building.lowering import Builder, lowering
 
 
 @lowering("Add", "Mul")

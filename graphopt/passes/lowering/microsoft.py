@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
-from graphopt.passes.lowering.builder import END, Builder, lowering, require, require_only
 from graphopt.passes.lowering.products import gemm, scaled, swapped
+from graphopt.rewrite.building.lowering import END, Builder, lowering, require, require_only
 
 MS = "com.microsoft::"
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.passes.lowering.attention import Heads, capped, join_heads, rotated, split_heads
-from graphopt.passes.lowering.builder import Builder, lowering, require, require_only
 from graphopt.passes.lowering.microsoft import MS
+from graphopt.rewrite.building.lowering import Builder, lowering, require, require_only
 
 _MASKING = "num_heads scale unidirectional mask_filter_value"
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, lowering
+from graphopt.rewrite.building.lowering import Builder, lowering
 
 EPSILON = 1e-5
 

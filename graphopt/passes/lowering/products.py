@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphopt.ir import Node, Value
 from graphopt.ops.core.signatures import attribute_of
 from graphopt.ops.standard.einsum import Label, axis_labels
-from graphopt.passes.lowering.builder import END, Builder, lowering, require
+from graphopt.rewrite.building.lowering import END, Builder, lowering, require
 from graphopt.symbolic import equal
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import DType, Node, RecipeTensor, Value
-from graphopt.passes.lowering.builder import Builder, lowering, require
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 
 @lowering("DequantizeLinear")

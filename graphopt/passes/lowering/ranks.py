@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.ops import Elementwise, is_a
+from graphopt.ops import Elementwise, Trait, has_trait, is_a
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import ANY_OPERATOR, Builder, lowering
-
-_SEPARABLE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+from graphopt.ops.core.table import keys_with
+from graphopt.rewrite.building.lowering import ANY_OPERATOR, Builder, lowering
 
 
 @lowering(ANY_OPERATOR)
@@ -39,12 +38,12 @@ def factors_of_one_rank(node: Node, edit: Builder) -> Value | None:
     return edit.Squeeze(product, axes=added) if added else product
 
 
-@lowering("ArgMax", "ArgMin", "Concat", "LogSoftmax", "Softmax", *_SEPARABLE)
+@lowering("ArgMax", "ArgMin", "Concat", "LogSoftmax", "Softmax", *keys_with(Trait.ASSOCIATIVE))
 def axis_of_a_vector(node: Node, edit: Builder) -> Value | None:
     """axis=-1 -> axis=0"""
     if edit.rank(node.inputs[0]) != 1:
         return None
-    if node.key not in _SEPARABLE:
+    if not has_trait(node, Trait.ASSOCIATIVE):
         return edit.copy(node, node.inputs, axis=0).output if attribute_of(node, "axis") else None
     if edit.setting(node, "axes") != (-1,):
         return None
@@ -94,7 +93,7 @@ def scalar_without_reshaping(node: Node, edit: Builder) -> Value | None:
     return edit.ReduceMax(x, keepdims=0) if rank == 0 and edit.rank(x) else None
 
 
-@lowering(*_SEPARABLE)
+@lowering(*keys_with(Trait.ASSOCIATIVE))
 def an_axis_at_a_time(node: Node, edit: Builder) -> Value | None:
     """ReduceSum(x, [1, 2]) -> ReduceSum(ReduceSum(x, [2]), [1])"""
     x, axes = node.inputs[0], edit.setting(node, "axes")

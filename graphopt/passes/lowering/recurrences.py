@@ -6,8 +6,8 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, lowering, require
 from graphopt.passes.lowering.control_flow import MAX_TRIPS
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}

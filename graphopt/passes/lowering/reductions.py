@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
+from graphopt.ops import Trait
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import END, Builder, CannotLowerError, lowering, require
-
-_PLAIN = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
-_COMPOSITE = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
+from graphopt.ops.core.table import keys_with
+from graphopt.rewrite.building.lowering import END, Builder, CannotLowerError, lowering, require
 
 
-@lowering(*_PLAIN, "ReduceLogSumExp")
+@lowering(*keys_with(Trait.ASSOCIATIVE), "ReduceLogSumExp")
 def reduction_of_nothing(node: Node, edit: Builder) -> Value | None:
     """With no axes and noop_with_empty_axes, the input."""
     return node.inputs[0] if _axes(node, edit) == () else None
 
 
-@lowering(*_COMPOSITE)
+@lowering("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
 def composite_reduction(node: Node, edit: Builder) -> Value:
     """ReduceL2(x) -> Sqrt(ReduceSum(x * x)), and its like"""
     x, dtype = node.inputs[0], edit.known_dtype(node.inputs[0])

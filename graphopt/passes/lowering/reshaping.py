@@ -6,8 +6,8 @@ import numpy as np
 
 from graphopt.analyses.emptiness import may_be_zero
 from graphopt.ir import DType, Node, Value
-from graphopt.passes.lowering.builder import END, Builder, lowering, require
 from graphopt.rewrite import Assumption
+from graphopt.rewrite.building.lowering import END, Builder, lowering, require
 from graphopt.rewrite.building.reshapes import constant_target
 from graphopt.symbolic import Dim, bounds, equal, substitute, symbols_of
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.ir import Array, Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, CannotLowerError, lowering, require
+from graphopt.rewrite.building.lowering import Builder, CannotLowerError, lowering, require
 
 _MOST_TAPS = 64
 _F = np.float32  # ONNX Runtime's coordinates are float32, which decides where a tie falls.

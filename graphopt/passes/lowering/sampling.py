@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, lowering, require
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 
 @lowering("GridSample")

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphopt.ir import Array, Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import Builder, lowering, require
+from graphopt.rewrite.building.lowering import Builder, lowering, require
 
 MAX_LENGTH = 2048  # Its matrix takes up to 64 MB.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.ops.core.signatures import attribute_of
-from graphopt.passes.lowering.builder import END, Builder, lowering, require
+from graphopt.rewrite.building.lowering import END, Builder, lowering, require
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _STATED = {"Resize": ("mode", "coordinate_transformation_mode", "nearest_mode")}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from graphopt.analyses.axes import axes_of
 from graphopt.analyses.emptiness import may_be_zero
 from graphopt.ir import Node, Value
 from graphopt.ops import Reduction, Reshaping, Trait, has_trait
 from graphopt.ops.core.signatures import attribute_of
 from graphopt.passes.shapes.reshapes import rewrite
 from graphopt.rewrite import Assumption, Inexact, Rewriter, same_dims
-from graphopt.rewrite.building.reshapes import axes_of, permutation
+from graphopt.rewrite.building.reshapes import permutation
 from graphopt.rewrite.matching.formulas import private
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphopt.ir import ABSENT, DType, Node, Value
-from graphopt.passes.lowering.builder import Builder, CannotLowerError, require
+from graphopt.rewrite.building.lowering import Builder, CannotLowerError, require
 
 
 class Form:

@@ -11,18 +11,18 @@ import numpy as np
 from graphopt.ir import Node, SequenceType, Value, is_attached
 from graphopt.ops import is_pure
 from graphopt.passes.lowering.attention import unguarded_attention
-from graphopt.passes.lowering.builder import (
+from graphopt.passes.lowering.control_flow import unrolled_loop
+from graphopt.pipeline import Unit
+from graphopt.prepare.opset.downgrades import Form
+from graphopt.prepare.opset.respelling import respelled, wrong_result
+from graphopt.rewrite import Change, Rewriter
+from graphopt.rewrite.building.lowering import (
     ANY_OPERATOR,
     LOWERINGS,
     Builder,
     CannotLowerError,
     Lowering,
 )
-from graphopt.passes.lowering.control_flow import unrolled_loop
-from graphopt.pipeline import Unit
-from graphopt.prepare.opset.downgrades import Form
-from graphopt.prepare.opset.respelling import respelled, wrong_result
-from graphopt.rewrite import Change, Rewriter
 from graphopt.rewrite.safety import unfitness
 from graphopt.runtimes.files import built_in
 

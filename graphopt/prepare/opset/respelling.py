@@ -15,8 +15,8 @@ from onnx import defs
 from graphopt.ir import ABSENT, Node, TensorType, Type, Value
 from graphopt.ops import ContradictionError
 from graphopt.ops.core.signatures import defaults_in, find_schema, output_dtypes, schema_of
-from graphopt.passes.lowering.builder import Builder, CannotLowerError, require
 from graphopt.prepare.opset.downgrades import STEPS, Form
+from graphopt.rewrite.building.lowering import Builder, CannotLowerError, require
 
 _NEGATIVE_AXES = 11
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from graphopt.analyses.axes import axes_of
 from graphopt.inference.explain.cuts import cut_before
 from graphopt.ir import ABSENT, DType, Graph, Model, Node, Shape, Value
 from graphopt.ops import Effect, Reduction, Reshaping, Trait, effect_of, has_trait, is_a
@@ -14,7 +15,6 @@ from graphopt.prepare.rows.lanes import lanes_of, rule_for
 from graphopt.prepare.rows.layers import RECURRENT
 from graphopt.prepare.rows.lookups import LOOKUPS, look_up_by_row
 from graphopt.prepare.rows.places import Place, Rows, places_at
-from graphopt.rewrite.building.reshapes import axes_of
 from graphopt.symbolic import Dim, product, symbol
 
 _CONTROL = {"If": control.follow_branches, "Loop": control.follow_loop, "Scan": control.follow_scan}

@@ -136,9 +136,3 @@ def transposed(x: Value, perm: Sequence[int], edit: Rewriter) -> Value:
     if inner is not None and (first := permutation(inner, edit)) is not None:
         x, perm = inner.inputs[0], [first[axis] for axis in perm]
     return x if list(perm) == sorted(perm) else edit.add("Transpose", x, perm=list(perm))
-
-
-def axes_of(node: Node, rank: int | None, edit: Queries) -> list[int] | None:
-    """The node's `axes`, or its one `axis`, counted from the front. None if it names none."""
-    axes = edit.setting(node, "axes") or edit.setting(node, "axis")
-    return [axis % rank for axis in axes] if axes and rank else None
