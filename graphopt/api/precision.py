@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from copy import copy
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from graphopt.findings import UsageError
 from graphopt.inference import Inference, annotate
 from graphopt.io import Annotations
-from graphopt.ir import Model, Value, clone_graph, settle_names
+from graphopt.ir import Model, Value, clone_model, settle_names
 from graphopt.passes.precision.keeping import KeptByHand
 from graphopt.passes.precision.levels import USUAL_ERROR, Level
 from graphopt.passes.precision.lowering import Lowering, Plan
@@ -146,14 +145,8 @@ class Precision:
         return budget
 
     def _copies(self, units: Sequence[Unit]) -> list[Lowering]:
-        """They share the weights."""
-        copies = []
-        for unit in units:
-            model = copy(unit.model)
-            model.graph, model.opsets = clone_graph(model.graph), dict(model.opsets)
-            twin = Unit(model, assumed=unit.assumed, target=unit.target)
-            copies.append(Lowering(twin, self.asked, self.kept))
-        return copies
+        twins = [Unit(clone_model(u.model), assumed=u.assumed, target=u.target) for u in units]
+        return [Lowering(twin, self.asked, self.kept) for twin in twins]
 
 
 def _largest_error(report: Report) -> float:

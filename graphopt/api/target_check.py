@@ -11,8 +11,8 @@ from graphopt.inference import Inference
 from graphopt.io import Annotations
 from graphopt.io.stored import storage_of
 from graphopt.ir import Model, Node
+from graphopt.phrases import counted, listed
 from graphopt.report.model import Report
-from graphopt.report.wording import counted, listed
 from graphopt.runtimes import Target
 from graphopt.runtimes.interfaces import flaws_of
 

@@ -17,9 +17,10 @@ from typing import Any, TypeAlias, cast
 
 from graphopt.findings import Code, FileError, Finding
 from graphopt.options.text_files import read_text
+from graphopt.phrases import listed
 from graphopt.report.json_format import to_json
 from graphopt.report.model import SCHEMA_VERSION, BlockedGroup, Constraint, Report
-from graphopt.report.wording import condition_text, headline, listed
+from graphopt.report.wording import condition_text, headline
 
 Record: TypeAlias = dict[str, Any]
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
 from graphopt.findings import Code, Exit, Finding, UsageError
 from graphopt.options.values import byte_count, several
+from graphopt.phrases import counted, listed
 from graphopt.report.model import BlockedGroup, Report
-from graphopt.report.wording import byte_size, counted, listed
+from graphopt.report.wording import byte_size
 
 if TYPE_CHECKING:
     from graphopt.gates.baseline import Baseline

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from graphopt.findings import Code, Finding
 from graphopt.ir import Graph, Node
+from graphopt.phrases import listed
 
 _LISTED_NODES = 20
 
@@ -71,9 +72,7 @@ def _components(needs: dict[Node, list[Node]]) -> Iterator[list[Node]]:
 
 def listing(nodes: list[Node]) -> str:
     """The nodes' names for a message."""
-    more = len(nodes) - _LISTED_NODES
-    names = ", ".join(node.label for node in nodes[:_LISTED_NODES])
-    return f"{names} and {more:,} more" if more > 0 else names
+    return listed([node.label for node in nodes], _LISTED_NODES)
 
 
 def _cycle(nodes: list[Node]) -> Finding:

@@ -2,7 +2,7 @@
 
 from graphopt.ir.attributes import AttributeVisitor, Reference
 from graphopt.ir.checking import violations
-from graphopt.ir.cloning import clone_graph, instantiate
+from graphopt.ir.cloning import clone_graph, clone_model, instantiate
 from graphopt.ir.dtype import DType
 from graphopt.ir.graph import (
     ABSENT,
@@ -65,6 +65,7 @@ __all__ = [
     "Value",
     "Worklist",
     "clone_graph",
+    "clone_model",
     "format_graph",
     "format_node",
     "format_shape",

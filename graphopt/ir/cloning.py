@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy as shallow_copy
 from typing import Any
 
 from graphopt.ir.attributes import AttributeVisitor, Reference
 from graphopt.ir.graph import ABSENT, Graph, Node, Port, Value
+from graphopt.ir.model import Model
 from graphopt.ir.tensor import Tensor
 
 
 def clone_graph(graph: Graph) -> Graph:
     """A copy that shares only the tensors, and the outer values that the graph captures."""
     return _Cloner({}, {}).graph(graph)
+
+
+def clone_model(model: Model) -> Model:
+    """A copy to try an edit on. It shares the weights and the functions."""
+    twin = shallow_copy(model)
+    twin.graph, twin.opsets = clone_graph(model.graph), dict(model.opsets)
+    return twin
 
 
 def instantiate(call: Node) -> Graph:

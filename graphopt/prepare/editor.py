@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from graphopt.analyses.emptiness import may_be_zero
 from graphopt.analyses.queries import input_positions
 from graphopt.analyses.uniformity import is_plain
 from graphopt.findings import UsageError
-from graphopt.ir import DType, Model, Node, Shape, Value, clone_graph
+from graphopt.ir import DType, Model, Node, Shape, Value
 from graphopt.ops.core.signatures import first_opset
 from graphopt.pipeline import Unit
 from graphopt.rewrite import Rewriter
@@ -154,10 +153,3 @@ def frozen_queries(model: Model) -> Queries:
     ask = Queries(Unit(model))
     model.graph.listeners.clear()
     return ask
-
-
-def copy_model(model: Model) -> Model:
-    """One to try an edit on. It shares the weights and the functions."""
-    twin = copy.copy(model)
-    twin.graph = clone_graph(model.graph)
-    return twin

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphopt.inference.explain.fixed_sizes import resize_option
 from graphopt.inference.pins.applying import PinConflictError
-from graphopt.ir import Model, Value
+from graphopt.ir import Model, Value, clone_model
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from graphopt.prepare.declarations import (
     declare_dim,
@@ -17,7 +17,7 @@ from graphopt.prepare.declarations import (
     fixed_size,
     forget_sizes,
 )
-from graphopt.prepare.editor import Edit, StuckError, copy_model
+from graphopt.prepare.editor import Edit, StuckError
 from graphopt.prepare.freezing import suggest_freezing
 from graphopt.prepare.lengths.following import set_lengths
 from graphopt.prepare.lengths.nearest import nearest_sizes
@@ -66,7 +66,7 @@ def resize(model: Model, requests: Mapping[Axis, Request]) -> Resized:
     _run(model, _INLINING)
     failures = []
     for batch in _readings(model, requests):
-        trial = copy_model(model)
+        trial = clone_model(model)
         try:
             done = _resized(trial, model, requests, batch)
         except PinConflictError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from graphopt.ir import Value
+from graphopt.phrases import listed
 from graphopt.replica.equality import EQUAL, Equality
 from graphopt.replica.options import Declarations
 from graphopt.replica.sweep import Sweep
@@ -90,8 +91,8 @@ def assumptions_of(sweep: Sweep, declarations: Declarations) -> list[str]:
 
 
 def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED + 1 else ""
-    return ", ".join(names[:_LISTED] if more else names) + more
+    """One name more is as short as 'and 1 more'."""
+    return listed(names, _LISTED + (len(names) == _LISTED + 1))
 
 
 def _names(links: Iterable[Equality], but: Value | None = None) -> list[str]:

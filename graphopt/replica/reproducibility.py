@@ -10,6 +10,7 @@ from graphopt.ops import OPERATORS, Effect
 from graphopt.ops.core.effects import own_effect, with_callees
 from graphopt.ops.core.signatures import schema_of
 from graphopt.ops.core.table import OLDEST_OPSET
+from graphopt.phrases import listed
 
 _LISTED = 3
 _UNCERTAIN = Effect.RANDOM | Effect.UNKNOWN
@@ -91,5 +92,4 @@ def _effect_varies(node: Node) -> bool:
 
 
 def _listing(nodes: Sequence[Node]) -> str:
-    names = [f"{n.title}{' (seeded)' * is_seeded(n)}" for n in nodes[:_LISTED]]
-    return ", ".join(names) + (f" and {len(nodes) - _LISTED:,} more" * (len(nodes) > _LISTED))
+    return listed([f"{n.title}{' (seeded)' * is_seeded(n)}" for n in nodes], _LISTED)

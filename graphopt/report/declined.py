@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from graphopt.findings import Code, Finding
 from graphopt.options.assumptions import Assumption
+from graphopt.phrases import counted, listed
 from graphopt.report.model import Declined
-from graphopt.report.wording import counted, listed
 
 if TYPE_CHECKING:
     from graphopt.ir import Node

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from graphopt.phrases import counted
 from graphopt.report import outline, speed, wording
 from graphopt.report.blocks import Block
 from graphopt.report.model import Report, Variable
@@ -131,7 +132,7 @@ def render_html(report: Report) -> str:
     environment.filters.update(
         amount=wording.amount,
         bytes=wording.byte_size,
-        counted=wording.counted,
+        counted=counted,
         headline=wording.headline,
         missing=wording.missing_text,
         charts=speed.cost_charts,

@@ -13,11 +13,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from graphopt.findings import Exit, Finding
+from graphopt.phrases import counted, listed
 from graphopt.report import speed, wording
 from graphopt.report.blocks import Block, Entry, Heading, Line, Table
 from graphopt.report.model import Report, Variable
 from graphopt.report.placements import placements
-from graphopt.report.wording import amount, byte_size, counted
+from graphopt.report.wording import amount, byte_size
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ def problems(report: Report, everything: bool) -> Iterator[Block]:
         yield Entry("unknown shape:", "warning", group.reason, details)
     if rest:
         roots = Counter(group.operator or "inputs" for group in report.blocked[len(groups) :])
-        at = wording.listed([f"{count} at {root}" for root, count in roots.most_common()], 4)
+        at = listed([f"{count} at {root}" for root, count in roots.most_common()], 4)
         yield Line(f"{rest[0].text}: {at}", "faint")
 
 
@@ -97,7 +98,7 @@ def verdict(report: Report) -> Line:
         parts = [*(parts or ["no errors"]), counted(unknown, "unknown shape")]
     text = ", ".join(parts) or "no problems"
     if report.written:
-        text += f"; wrote {wording.listed(report.written, 4)}"
+        text += f"; wrote {listed(report.written, 4)}"
     elif report.command == "run-passes":
         text += "; no model was written"
     failed = report.exit_code != Exit.OK
@@ -121,8 +122,8 @@ def verification(report: Report, everything: bool) -> Iterator[Block]:
     )
     yield from [Table(None, [(counted(n, "run"), text) for text, n in runs], [0])] if runs else []
     yield from rest
-    listed = [c for c in result.outputs if everything or result.approximate or c.outcome != "same"]
-    shown, rest = _cut(listed, _SHOWN_ROWS, everything, "more output")
+    notable = [c for c in result.outputs if everything or result.approximate or c.outcome != "same"]
+    shown, rest = _cut(notable, _SHOWN_ROWS, everything, "more output")
     rows = [(c.name, c.outcome, wording.closeness(c), c.note or "") for c in shown]
     yield from [Table(None, rows)] if rows else []
     yield from rest
@@ -186,7 +187,7 @@ def _finding(alike: list[Finding]) -> Entry:
     details = [*finding.details, *([f"hint: {finding.hint}"] if finding.hint else [])]
     if others:
         places = [place for other in others if (place := other.node or other.variable)]
-        at = f", at {wording.listed(places, 3)}" if places else ""
+        at = f", at {listed(places, 3)}" if places else ""
         details.append(f"{len(others):,} more like it{at}; --all shows each")
     label = f"{'known ' if finding.known else ''}{finding.severity}[{finding.code}]"
     tone = "faint" if finding.known else finding.severity
@@ -275,7 +276,7 @@ def _optimization(report: Report, details: bool) -> Iterator[Block]:
                 f"{entry.changes:,}",
                 f"{entry.nodes:+,}" if entry.nodes else "0",
                 "" if entry.seconds is None else f"{entry.seconds * 1000:.1f} ms",
-                wording.listed([f"{rule} {n}" for rule, n in entry.rules.items()], 3),
+                listed([f"{rule} {n}" for rule, n in entry.rules.items()], 3),
             )
             for entry in passes
             if entry.changes or analyses
@@ -315,10 +316,7 @@ def precision(report: Report, everything: bool) -> Iterator[Block]:
 def declined(report: Report, everything: bool) -> Iterator[Block]:
     groups = report.optimization.declined if report.optimization else ()
     shown, rest = _cut(list(groups), _SHOWN_DIFFERENCES, everything, "more reason")
-    rows = [
-        (g.rule, f"{g.operator} {wording.listed(g.nodes, 1)}", g.reason, g.cure or "")
-        for g in shown
-    ]
+    rows = [(g.rule, f"{g.operator} {listed(g.nodes, 1)}", g.reason, g.cure or "") for g in shown]
     yield from (Heading("Left alone"), Table(None, rows)) if rows else ()
     yield from rest
 
@@ -334,7 +332,7 @@ def replicas(report: Report) -> Iterator[Block]:
         yield Heading("Replicas")
         yield from map(Line, found.summary)
         if found.shards:
-            yield Line(f"shards: {wording.listed(found.shards, 8)}")
+            yield Line(f"shards: {listed(found.shards, 8)}")
         if found.distributed or report.command == "replicas":
             yield from (Line(f"assumed: {text}", "faint") for text in found.assumptions)
 

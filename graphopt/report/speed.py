@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from graphopt.report import wording
+from graphopt.phrases import counted, listed
 from graphopt.report.blocks import Block, Heading, Line, Table
 from graphopt.report.model import Costs, Report, Timing
 from graphopt.report.wording import amount, bar, byte_size, duration
@@ -46,7 +46,7 @@ def static_costs(report: Report, everything: bool) -> Iterator[Block]:
 def benchmark(report: Report, everything: bool) -> Iterator[Block]:
     if (result := report.benchmark) is None:
         return
-    threads = f", {wording.counted(result.threads, 'thread')}" if result.threads else ""
+    threads = f", {counted(result.threads, 'thread')}" if result.threads else ""
     yield Heading(f"Run time on {result.runtime}{threads}")
     header = "", "median", "middle half", "ratio", "runs", "load", "peak memory", "file"
     yield Table(header, [*map(_row, result.models)], range(1, len(header)))
@@ -56,7 +56,7 @@ def benchmark(report: Report, everything: bool) -> Iterator[Block]:
         if nodes := timing.nodes if everything else timing.nodes[:_SHOWN]:
             yield Heading(f"Costliest nodes of {timing.model}")
             shares = [f"{name} {share:.0%}" for name, share in timing.operators.items()]
-            yield Line(wording.listed(shares, len(shares) if everything else _SHOWN))
+            yield Line(listed(shares, len(shares) if everything else _SHOWN))
             most = nodes[0].share
             rows = [
                 (n.node, n.operator, duration(n.seconds), _percent(n.share), bar(n.share, most))
@@ -80,7 +80,7 @@ def _row(timing: Timing) -> tuple[str, ...]:
 
 def _inputs(timing: Timing, everything: bool) -> str:
     shapes = [f"{name}{shape}" for name, shape in timing.inputs.items()]
-    return wording.listed(shapes, len(shapes) if everything else _SHOWN_INPUTS)
+    return listed(shapes, len(shapes) if everything else _SHOWN_INPUTS)
 
 
 def known(figure: int | None, text: Callable[[int], str]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from graphopt.findings import Finding
+from graphopt.phrases import listed
 from graphopt.report.model import Agreement, Comparison, Constraint, Missing, Report, Size
 
 _UNPRINTABLE = re.compile(r"[^ -~]")
@@ -15,10 +16,6 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda m: m[0] if m[0].isprintable() else ascii(m[0])[1:-1], text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def byte_size(count: int | None) -> str:
@@ -58,11 +55,6 @@ def agreement_text(agreement: Agreement | None) -> str:
     if isinstance(agreement, list):
         return "{" + " | ".join(",".join(map(str, group)) for group in agreement) + "}"
     return agreement or ""
-
-
-def listed(items: list[str], most: int) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
 
 
 def condition_text(constraint: Constraint) -> str:

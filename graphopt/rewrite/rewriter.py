@@ -213,7 +213,7 @@ class Rewriter(Queries):
             result = function(node, self)
             if result is None and self._proposal is None:
                 if self._mismatch is not None:
-                    self._note(rule, Refusal(self._mismatch, is_mismatch=True))
+                    self._note(rule, Refusal(self._mismatch))
                 return False
             self.changes(changes)
             self.assumes(assumes)
@@ -288,7 +288,7 @@ class Rewriter(Queries):
 
     def _refusal(self, proposal: Proposal) -> Refusal | None:
         if not proposal.replacements:
-            return None if self._mismatch is None else Refusal(self._mismatch, is_mismatch=True)
+            return None if self._mismatch is None else Refusal(self._mismatch)
         for old, new in proposal.replacements:
             if not _comes_in_time(old, new):
                 reason = f"the replacement of '{old.name}' comes after one of its uses"

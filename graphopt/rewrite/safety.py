@@ -44,7 +44,6 @@ class Refusal(NamedTuple):
     wanted: str | None = None  # The operator that this opset lacks.
     growth: int | None = None  # The --max-growth that would do.
     is_fault: bool = False  # The rule is wrong: it should never have asked.
-    is_mismatch: bool = False  # The rule itself declined.
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ from graphopt.inference.explain.source_lines import source_of
 from graphopt.inference.pins.applying import find_variable
 from graphopt.ir import ABSENT, Node, Value, tensors_in
 from graphopt.ops import Need
+from graphopt.phrases import listed
 from graphopt.symbolic import INT64_MAX, Dim, Expr, Symbol, symbols_of
 
 _LISTED = 3  # Of causes, and of model inputs.
@@ -79,9 +80,8 @@ class _Explainer:
         ]
         if users:
             children += map(Explanation, _limits(users[0][1]))
-            first = ", ".join(value.name for value, _ in users[:_LISTED])
-            more = f" and {len(users) - _LISTED:,} more" if len(users) > _LISTED else ""
-            children.append(Explanation(f"it is in the shape of {first}{more}"))
+            names = listed([value.name for value, _ in users], _LISTED)
+            children.append(Explanation(f"it is in the shape of {names}"))
         if origin.kind != "input":
             needs = inference.symbols.missing(origin.causes)
             children += self._causes(users[0][0] if users else origin.value, needs)

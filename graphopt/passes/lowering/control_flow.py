@@ -36,7 +36,7 @@ def unrolled_loop(node: Node, edit: Builder) -> list[Value]:
         results = _inlined(body, [*counters, *state], trip, edit)[1:]
         state = results[: len(state)]
         scanned.append(results[len(state) :])
-    return state + [_stacked(items, 0, edit) for items in zip(*scanned, strict=True)]
+    return state + [edit.stack(items, 0) for items in zip(*scanned, strict=True)]
 
 
 @lowering("Scan")
@@ -61,9 +61,7 @@ def unrolled_scan(node: Node, edit: Builder) -> list[Value]:
         scanned.append(results[carried:])
     columns = zip(*scanned, strict=True)
     layouts = zip(columns, each("scan_output_axes"), each("scan_output_directions"), strict=False)
-    return state + [
-        _stacked(items[:: -1 if back else 1], axis, edit) for items, axis, back in layouts
-    ]
+    return state + [edit.stack(items[:: -1 if back else 1], axis) for items, axis, back in layouts]
 
 
 def _trips(count: int, body: Graph) -> range:
@@ -83,10 +81,6 @@ def _inlined(body: Graph, inputs: Sequence[Value], trip: int, edit: Builder) -> 
     return edit.inline(copy, inputs)
 
 
-def _stacked(items: Sequence[Value], axis: int, edit: Builder) -> Value:
-    return edit.Concat(*(edit.unsqueeze(item, [axis]) for item in items), axis=axis)
-
-
 @lowering("SequenceAt", "SequenceLength", "ConcatFromSequence")
 def items_as_tensors(node: Node, edit: Builder) -> Value:
     """What is read of a sequence whose items are known."""
@@ -100,7 +94,7 @@ def items_as_tensors(node: Node, edit: Builder) -> Value:
     require(items, "the sequence is empty")
     axis = node.attributes["axis"]
     stacks = node.attributes.get("new_axis")
-    return _stacked(items, axis, edit) if stacks else edit.Concat(*items, axis=axis)
+    return edit.stack(items, axis) if stacks else edit.Concat(*items, axis=axis)
 
 
 def _items(sequence: Value, edit: Builder) -> list[Value]:

@@ -31,10 +31,8 @@ def unrolled_recurrence(node: Node, edit: Builder) -> list[Value] | None:
     if lengths := node.optional(_LENGTHS):
         require(set(edit.known_ints(lengths)) == {length}, "its rows have lengths of their own")
     runs = [_Direction(node, index, edit).run(length, back) for index, back in enumerate(ways)]
-    states = (
-        _stacked(list(each), 0, edit) for each in zip(*(run[1:] for run in runs), strict=True)
-    )
-    return [_stacked([run[0] for run in runs], 1, edit), *states]
+    states = (edit.stack(list(each), 0) for each in zip(*(run[1:] for run in runs), strict=True))
+    return [edit.stack([run[0] for run in runs], 1), *states]
 
 
 class _Direction:
@@ -57,7 +55,7 @@ class _Direction:
         for step in range(length)[:: -1 if backwards else 1]:
             state = self._step(edit.Gather(projected, np.array(step), axis=0), *state)
             hidden.append(state[0])
-        return [_stacked(hidden[:: -1 if backwards else 1], 0, edit), *state]
+        return [edit.stack(hidden[:: -1 if backwards else 1], 0), *state]
 
     def _step(self, x: Value, h: Value, c: Value | None = None) -> list[Value]:
         edit = self.edit
@@ -88,7 +86,3 @@ class _Direction:
 
     def _gate(self, x: Value, index: int) -> Value:
         return self.edit.slice(x, 1, index * self.size, (index + 1) * self.size)
-
-
-def _stacked(items: list[Value], axis: int, edit: Builder) -> Value:
-    return edit.Concat(*(edit.unsqueeze(item, [axis]) for item in items), axis=axis)

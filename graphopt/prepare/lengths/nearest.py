@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 
 from graphopt.inference import Inference
-from graphopt.ir import Model
-from graphopt.prepare.editor import StuckError, copy_model
+from graphopt.ir import Model, clone_model
+from graphopt.prepare.editor import StuckError
 from graphopt.prepare.lengths.following import set_lengths
 from graphopt.prepare.requests import Axis
 
@@ -19,7 +19,7 @@ def nearest_sizes(
 ) -> list[dict[Axis, int]]:
     """The next smaller and the next larger sizes, each of which was tried. Else the old ones."""
     names = {axis: f"size_{index}" for index, axis in enumerate(wanted)}
-    free = copy_model(model)
+    free = clone_model(model)
     try:
         set_lengths(free, names)
     except StuckError:
@@ -40,6 +40,6 @@ def nearest_sizes(
     for step in (-1, 1):
         sizes = {axis: nearest(axis, step) for axis in wanted}
         with suppress(StuckError):
-            set_lengths(copy_model(model), sizes)
+            set_lengths(clone_model(model), sizes)
             found += [sizes] * (sizes not in found)
     return found or [dict(old)]

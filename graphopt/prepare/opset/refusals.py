@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from graphopt.findings import Code, Finding
 from graphopt.inference import Inference
 from graphopt.ir import DType, OptionalType, tensors_in
+from graphopt.phrases import listed
 from graphopt.prepare.opset.fitting import Misfit
 
 _NAMED_NODES = 5
@@ -33,7 +34,7 @@ def findings_of(misfits: Sequence[Misfit], lowest: Sequence[int] = ()) -> list[F
     for (key, reason, opset), group in groups.items():
         labels = [misfit.node.label for misfit in group]
         details = (
-            f"also at {_listed(labels[1:])}" if labels[1:] else "",
+            f"also at {listed(labels[1:], _NAMED_NODES)}" if labels[1:] else "",
             group[0].obstacle,
             f"it needs opset {opset}" if opset else "",
         )
@@ -45,11 +46,6 @@ def findings_of(misfits: Sequence[Misfit], lowest: Sequence[int] = ()) -> list[F
         hint = f"--opset {max(lowest)} is the lowest that would work"
         findings[-1] = findings[-1]._replace(hint=hint)
     return findings
-
-
-def _listed(labels: Sequence[str]) -> str:
-    more = len(labels) - _NAMED_NODES
-    return ", ".join(labels[:_NAMED_NODES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def ir_version_needed(inference: Inference) -> tuple[int, str]:

@@ -169,6 +169,10 @@ class Builder(Rewriter):
     def unsqueeze(self, value: Value, axes: Iterable[int]) -> Value:
         return self.Unsqueeze(value, axes=axes) if (axes := list(axes)) else value
 
+    def stack(self, values: Sequence[Value], axis: int) -> Value:
+        """Joined along a new axis."""
+        return self.Concat(*(self.unsqueeze(value, [axis]) for value in values), axis=axis)
+
     def transpose(self, value: Value, perm: Iterable[int]) -> Value:
         perm = list(perm)
         return value if perm == sorted(perm) else self.Transpose(value, perm=perm)
