@@ -14,7 +14,8 @@ from graphopt.findings import FileError, GraphoptError, InternalError, UsageErro
 from graphopt.report import terminal
 from graphopt.report.formats import format_of, render
 from graphopt.report.model import Report
-from graphopt.report.outline import failures, outline
+from graphopt.report.outline import outline
+from graphopt.report.sections.problems import failures
 from graphopt.report.wording import printable
 
 from .config import apply_config, config_of

@@ -21,7 +21,7 @@ from graphopt.replica import ReplicaOptions
 from graphopt.replica.counting import collectives_in, count_replicas
 from graphopt.report import building
 from graphopt.report.model import Explanation, PlacedVariable, Placements, Report
-from graphopt.report.placements import explained
+from graphopt.report.sections.replicas import explained
 from graphopt.report.wording import byte_size
 
 if TYPE_CHECKING:

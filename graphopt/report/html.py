@@ -12,10 +12,18 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from graphopt.phrases import counted
-from graphopt.report import outline, speed, wording
+from graphopt.report import outline, wording
 from graphopt.report.blocks import Block
 from graphopt.report.model import Report, Variable
-from graphopt.report.placements import placements
+from graphopt.report.sections import speed
+from graphopt.report.sections.comparison import differences, verification
+from graphopt.report.sections.optimization import (
+    declined,
+    precision,
+    trades,
+)
+from graphopt.report.sections.replicas import placements, replicas
+from graphopt.report.sections.shapes import sweep
 from graphopt.report.wording import printable
 
 _CHART_WIDTH, _CHART_HEIGHT = 800, 160
@@ -55,14 +63,14 @@ class Section:
         return [
             *([report.explanation] if report.explanation else []),
             *speed.benchmark(report, everything=True),
-            *outline.trades(report),
-            *outline.precision(report, everything=True),
-            *outline.declined(report, everything=True),
+            *trades(report),
+            *precision(report, everything=True),
+            *declined(report, everything=True),
             *placements(report, everything=True),
-            *outline.verification(report, everything=True),
-            *outline.sweep(report),
-            *outline.differences(report, everything=True),
-            *outline.replicas(report),
+            *verification(report, everything=True),
+            *sweep(report),
+            *differences(report, everything=True),
+            *replicas(report),
         ]
 
     def constraints(self) -> list[tuple[str, str, str]]:

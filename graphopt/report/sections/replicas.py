@@ -1,10 +1,11 @@
-"""The part of a report that relates a model's ranks to its original."""
+"""How replicas relate to each other, and a model's ranks to its original."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
 
+from graphopt.phrases import listed
 from graphopt.report.blocks import Block, Heading, Line, Table
 from graphopt.report.model import Explanation, PlacedVariable, Placements, Report
 
@@ -16,6 +17,22 @@ _KINDS = {
     "rearranged": "rearranged",
     "unknown": "unknown",
 }
+
+
+def is_about_replicas(report: Report) -> bool:
+    found = report.replicas
+    asked = report.command == "replicas"
+    return found is not None and (asked or found.distributed or bool(found.assumptions))
+
+
+def replicas(report: Report) -> Iterator[Block]:
+    if (found := report.replicas) is not None:
+        yield Heading("Replicas")
+        yield from map(Line, found.summary)
+        if found.shards:
+            yield Line(f"shards: {listed(found.shards, 8)}")
+        if found.distributed or report.command == "replicas":
+            yield from (Line(f"assumed: {text}", "faint") for text in found.assumptions)
 
 
 def placements(report: Report, everything: bool) -> Iterator[Block]:
