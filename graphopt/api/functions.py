@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from graphopt.api.extensions import extended
 from graphopt.api.result import Result
-from graphopt.findings import Exit, ModelError, UnfitError, UsageError, VerificationError
+from graphopt.findings import UsageError
 from graphopt.gates import Gates
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Pins, annotate, infer_model
-from graphopt.io import Source, encoded_size
+from graphopt.io import Source
 from graphopt.options.assumptions import Assumption
 from graphopt.options.values import byte_count, several
 from graphopt.prepare.repairs.tidying import read_tidied
@@ -119,10 +119,11 @@ def optimize(
     If the model has errors or verification fails, the report says so and the result has no model.
     """
     # `infer` doesn't pay for importing the passes.
-    from graphopt.api.optimizer import Job, Recipe
+    from graphopt.api.optimizer import Job
+    from graphopt.api.recipe import Recipe
     from graphopt.passes.cleanup.constants import Growth
     from graphopt.pipeline import schedule
-    from graphopt.prepare.editing import Interface
+    from graphopt.prepare.interface import Interface
     from graphopt.prepare.opset.versions import Versions
     from graphopt.prepare.ports import PortOptions
 
@@ -157,31 +158,10 @@ def optimize(
         )
         progress("reading")
         job = Job(sources, recipe, steps, verifying, lowering, time_passes, instruments, progress)
-        report = job.examine()
-        if any(finding.severity == "error" for finding in report.findings):
-            building.describe(report, job.inference)
-            gatekeeper.refuse(report)
-            return Result(report, refusal=ModelError("a model with errors can't be optimized"))
-        try:
-            job.rewrite(report)
-        except UnfitError as error:
-            report.findings += error.findings
-            gatekeeper.refuse(report)
-            return Result(report, refusal=error)
-        ranks = job.annotated()
-        if gates.max_size is not None and report.summary is not None:
-            largest = max(encoded_size(*rank) for rank in ranks)
-            report.summary = report.summary._replace(file_bytes=largest)
-        agrees = lowering.verified if lowering else None
-        if agrees is None:
-            agrees = job.verify(report, ranks) if verifying else True
+        result = job.run(gatekeeper)
         if ops:
-            _ = report.variables  # While the declared operators are known.
-        gatekeeper.judge(report)
-    if not agrees:
-        report.exit_code = int(Exit.VERIFICATION)
-        return Result(report, refusal=VerificationError("the optimized model failed verification"))
-    return Result(report, ranks, None, gatekeeper, recipe.target)
+            _ = result.report.variables  # While the declared operators are known.
+        return result
 
 
 def what_if(source: Source, *, ops: Paths = (), trust_declared: bool = False) -> WhatIf:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from graphopt.findings import UsageError
 from graphopt.inference import Inference, annotate
@@ -24,10 +23,8 @@ from graphopt.runtimes import Target
 from graphopt.verify import VerifyOptions
 
 if TYPE_CHECKING:
-    from graphopt.runtimes.process import Feed, Results
+    from graphopt.api.verification import Verifier
     from graphopt.verify.budget import Budget
-
-    Runs: TypeAlias = AbstractContextManager[tuple[list[Feed], Callable[[Feed], Results]]]
 
 _MARGIN = 0.9  # Other inputs, and a runtime's own fusions, move the error a little.
 _ROUNDS = 6
@@ -37,15 +34,6 @@ _EFFECTS = {
     Level.INT8: "weights, and the inputs of their products, are rounded to 8 bits",
     Level.INT4: "weights are rounded to 4 bits",
 }
-
-
-class Judge(Protocol):
-    """What the search needs of the job, which knows the original."""
-
-    progress: Callable[[str], object]
-
-    def runs(self, ranks: Sequence[tuple[Model, Annotations]]) -> Runs: ...
-    def verify(self, report: Report, ranks: Sequence[tuple[Model, Annotations]]) -> bool: ...
 
 
 class Precision:
@@ -94,9 +82,8 @@ class Precision:
             )
         return versions
 
-    def lower(self, units: Sequence[Unit], report: Report, judge: Judge) -> None:
+    def lower(self, units: Sequence[Unit], report: Report, verifier: Verifier | None) -> None:
         """After the passes."""
-        judge.progress(f"lowering to {self.asked}")
         release(self._constants)
         for unit in units:
             settle_names(unit.model)
@@ -105,8 +92,8 @@ class Precision:
         ranks = [Lowering(unit, self.asked, self.kept) for unit in units]
         plan: Plan = _common_plan(ranks)
         harms: Mapping[tuple[str, Level], float] = {}
-        if self.max_error is not None and set(plan.values()) - {Level.FLOAT}:
-            budget = self._search(units, self.max_error, report, judge)
+        if verifier and self.max_error is not None and set(plan.values()) - {Level.FLOAT}:
+            budget = self._search(units, self.max_error, report, verifier)
             plan, harms = budget.plan, budget.harms
         outcomes, *_ = [rank.apply(plan) for rank in ranks]
         report.trades += self.trades
@@ -115,7 +102,7 @@ class Precision:
             report.findings.append(nothing_lowered(summary))
 
     def _search(
-        self, units: Sequence[Unit], max_error: float, report: Report, judge: Judge
+        self, units: Sequence[Unit], max_error: float, report: Report, verifier: Verifier
     ) -> Budget:
         """Verification has the last word, as it tries more inputs, and on the model as written."""
         from graphopt.passes.precision.switches import add_switches
@@ -124,8 +111,8 @@ class Precision:
         switched = self._copies(units)
         for rank in switched:
             add_switches(rank)
-        with judge.runs([_annotated(rank) for rank in switched]) as (feeds, run):
-            budget = Budget(switched[0].layers, feeds, run, judge.progress)
+        with verifier.runs([_annotated(rank) for rank in switched]) as (feeds, run):
+            budget = Budget(switched[0].layers, feeds, run, verifier.progress)
             aim = max_error * _MARGIN
             for _ in range(_ROUNDS):
                 reached, trial = budget.tighten(aim), Report(report.command)
@@ -133,7 +120,7 @@ class Precision:
                     break
                 for twin in (twins := self._copies(units)):
                     twin.apply(budget.plan)
-                self.verified = judge.verify(trial, [_annotated(twin) for twin in twins])
+                self.verified = verifier.verify(trial, [_annotated(twin) for twin in twins])
                 error = _largest_error(trial)
                 if self.verified or error <= max_error:  # Or else it failed for another reason.
                     report.verification = trial.verification

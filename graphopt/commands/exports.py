@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphopt.api.functions import optimize
-from graphopt.commands.batches import run_each
+from graphopt.commands.many_models import run_each
 from graphopt.findings import Exit, FileError, UsageError
 from graphopt.gates.checks import Gatekeeper
 from graphopt.io import Form

@@ -24,7 +24,7 @@ def infer_files(
     if len(paths) == 1 and not paths[0].is_dir():
         progress(f"inferring {paths[0]}")
         return _infer_file(paths[0], checked_file(out) if out else None, options)
-    from graphopt.commands.batches import run_each
+    from graphopt.commands.many_models import run_each
     from graphopt.io.folders import models_in
 
     gatekeeper, folder = Gatekeeper(options["gates"]), Path(out) if out else None

@@ -21,10 +21,10 @@ from graphopt.prepare.editor import Edit, StuckError
 from graphopt.prepare.freezing import suggest_freezing
 from graphopt.prepare.lengths.following import set_lengths
 from graphopt.prepare.lengths.nearest import nearest_sizes
-from graphopt.prepare.requests import Axis, Request
 from graphopt.prepare.rows.batching import rebatch
 from graphopt.prepare.rows.layers import RECURRENT
 from graphopt.prepare.rows.places import Place
+from graphopt.prepare.shape_requests import Axis, Request
 
 _BATCH_NAME = re.compile(r"[nb]|bs|rows|.*batch.*", re.IGNORECASE)
 _LENGTH_NAME = re.compile(

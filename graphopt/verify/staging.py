@@ -14,7 +14,7 @@ from graphopt.io import Annotations, write_model
 from graphopt.ir import DType, Model
 from graphopt.runtimes.process import Results
 from graphopt.verify.measuring import Sample
-from graphopt.verify.protos import PREFIX, constant, node, set_nodes
+from graphopt.verify.staged_nodes import PREFIX, constant, node, set_nodes
 from graphopt.verify.tracing import Place, add_trace
 
 _NUMBERS = {"zero": 0, "one": 1, "rest": -1, "count": 4093}  # A sample has up to that many.

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from graphopt.verify.protos import PREFIX, constant, node
+from graphopt.verify.staged_nodes import PREFIX, constant, node
 
 Place: TypeAlias = tuple[tuple[str, int, str], ...]
 """The way to a subgraph or a mask. A step is an operator, which one of them in its graph, and

@@ -14,7 +14,7 @@ import numpy as np
 from graphopt.ir import DType, Node, Value
 from graphopt.pipeline import RulePass
 from graphopt.rewrite import Assumption, Inexact, Rewriter, same_dims
-from graphopt.rewrite.building import attention_tests as tests
+from graphopt.rewrite.building import attention_guards as tests
 from graphopt.rewrite.building.branches import copied, either
 from graphopt.rewrite.matching.attention import SPLIT_HEADS, Attention, Operand, match_attention
 from graphopt.rewrite.matching.attention_masks import ABSORBING

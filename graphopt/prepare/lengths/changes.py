@@ -10,7 +10,7 @@ from graphopt.ir import Model, Node, Shape, TensorType, Value
 from graphopt.ops import Fact
 from graphopt.prepare.declarations import declare_dim
 from graphopt.prepare.editor import Editor, StuckError, frozen_queries
-from graphopt.prepare.requests import Axis
+from graphopt.prepare.shape_requests import Axis
 from graphopt.symbolic import Dim, Symbol, equal, substitute, symbol
 
 _TRIAL_FACTORS = (2, 0.5, 4, 3)  # A named dim is free if the model runs at one of these multiples.

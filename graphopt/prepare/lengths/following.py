@@ -17,7 +17,7 @@ from graphopt.ops import Elementwise, Trait, has_trait, is_a
 from graphopt.prepare.declarations import forget_sizes
 from graphopt.prepare.lengths.changes import Change, Lengths
 from graphopt.prepare.lengths.regrouping import follow_reshape
-from graphopt.prepare.requests import Axis
+from graphopt.prepare.shape_requests import Axis
 from graphopt.symbolic import INT64_MAX, exact_div, product
 
 

@@ -9,7 +9,7 @@ from graphopt.inference import Inference
 from graphopt.ir import Model, clone_model
 from graphopt.prepare.editor import StuckError
 from graphopt.prepare.lengths.following import set_lengths
-from graphopt.prepare.requests import Axis
+from graphopt.prepare.shape_requests import Axis
 
 _FARTHEST = 1024
 

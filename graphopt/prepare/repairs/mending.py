@@ -25,7 +25,7 @@ _RENAMING = "gives each definition its own name, so that a node reads the latest
 
 def repair(model: Model, opset: int | None) -> None:
     """Each repair joins the model's findings. `opset` is the one that the result is to have."""
-    from graphopt.prepare.opset.steering import convert_nodes
+    from graphopt.prepare.opset.fitted_passes import convert_nodes
     from graphopt.prepare.opset.upgrading import inline_calls, upgrade_opset
 
     done = [(f"'{name}'", _RENAMING) for name in names.separate_overwritten(model)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.ir import Array, DType
-from graphopt.prepare.editing import Edited
+from graphopt.prepare.interface import Edited
 from graphopt.prepare.ports import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Conversion, Ports
 from graphopt.prepare.resizing import Batch
 from graphopt.prepare.rows.places import Place

@@ -12,7 +12,7 @@ from graphopt.prepare.editor import Edit
 from graphopt.prepare.freezing import freeze_initializers
 from graphopt.prepare.pinning import bake_pins
 from graphopt.prepare.ports import PortOptions, Ports, edit_ports
-from graphopt.prepare.requests import Axis, Request, Sorting
+from graphopt.prepare.shape_requests import Axis, Request, Sorting
 
 if TYPE_CHECKING:
     from graphopt.prepare.resizing import Resized
