@@ -37,6 +37,30 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
         ),
     ],
     "Cast": [(CUTTING, _snippet("f = Floor(x)  n = Cast<to=7>(f)  y = Cast<to=1>(n)"))],
+    "Concat": [
+        (
+            "shared(inputs)",
+            Snippet(
+                "(float[1,2] x) => (float[1,4] y) <float[1,1] k = {1}> "
+                "{ y = Concat<axis=1>(k, x, k) }"
+            ),
+        ),
+        (
+            "rank() = 1",
+            Snippet(
+                "(float[2] v, float[2,3] x) => (float[5] y) <int64 i = {0}> "
+                "{ r = Gather(x, i)  y = Concat<axis=0>(v, r) }"
+            ),
+        ),
+        (
+            "rank() = 1",
+            Snippet("(float[2] v) => (float[4] y) { r = Neg(v)  y = Concat<axis=0>(v, r) }"),
+        ),
+        (
+            "rank() = 1",
+            Snippet("(float[2] v) => (float[4] y) { r = Add(v, v)  y = Concat<axis=0>(v, r) }"),
+        ),
+    ],
     "Div": [
         (
             "source(A) = Exp and source(B) = ReduceSum.ReduceSum",

@@ -78,6 +78,7 @@ for names, settings in (
     form(VECTOR_AND_CONSTANT, x(4, low=0.5), w(4, low=0.5))
     form("fmod = 1", CUBE, CUBE, fmod=1)
     form("count(inputs) > 2", CUBE, CUBE, CUBE)
+    form("count(inputs) > 2 and broadcast(inputs)", CUBE, x(1, 3, 1), CUBE)
     form("integer(inputs) and constant(inputs)", CUBE, w(3, 1), dtype=DType.INT64)
 plain("Where", Fed(MASK), CUBE, CUBE)
 form(VECTOR_IN_MATRIX, Fed(MASK[0, :, :3]), x(3, 3), x(3))

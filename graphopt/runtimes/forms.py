@@ -106,6 +106,7 @@ TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "computed": lambda x: [f.constant is None for f in x.facts()],
     "stored": lambda x: [str(f.dtype) for f in x.facts() if f.constant is not None],
     "broadcast": _Subject.broadcast,
+    "shared": lambda x: [len(v.uses) > 1 for v in x.tensors() if x.fact(v).constant is not None],
     "returned": lambda x: [user.is_sink for value in x.tensors() for user in value.users],
     "uneven": _Subject.uneven,
     "source": lambda x: _chains(x.tensors(), _LONGEST_CHAIN),

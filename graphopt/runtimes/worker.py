@@ -156,8 +156,9 @@ def _openvino(path: str, deployed: Deployed | None) -> Session:
 
 
 def _opencv(path: str, deployed: Deployed | None) -> Session:
-    cv2: Any = import_module("cv2")  # Its stubs leave Mat untyped.
+    import cv2
 
+    matrix: Any = cv2.Mat  # Its stubs leave it untyped.
     if deployed is not None and deployed.threads:
         cv2.setNumThreads(deployed.threads)
     net = cv2.dnn.readNetFromONNX(path)
@@ -165,7 +166,7 @@ def _opencv(path: str, deployed: Deployed | None) -> Session:
     def run(feed: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
         for name, array in feed.items():
             # Otherwise the last of three axes would be taken for the channels of an image.
-            net.setInput(cv2.Mat(array, wrap_channels=False) if array.ndim == 3 else array, name)
+            net.setInput(matrix(array, wrap_channels=False) if array.ndim == 3 else array, name)
         return dict(zip(outputs, net.forward(outputs), strict=True))
 
     return run

@@ -48,6 +48,8 @@ FOR_OPENCV = {
     "vector product": _model(ROWS, 1, "y = MatMul(x, k)", k=(4,)),
     "softmax of a vector": _model("float[4] x", 1, "y = Softmax(x)"),
     "constant rows": _model(STEPS, 3, "y = Concat<axis=0>(x, k)", k=(1, 2, 4)),
+    "constant twice": _model(ROWS, 2, "y = Concat<axis=1>(k, x, k)", k=(3, 1)),
+    "joined vectors": _model("float[4] x", 1, "r = Add(x, x) y = Concat<axis=0>(x, r)"),
     "gather from a vector": _model("float[4] x", 2, "y = Gather(x, i)", i=[[3, 0]]),
     "expanded vector": _model("float[4] x", 2, "y = Expand(x, s)", s=[2, 4]),
     "reshaped scalar": _model("float x", 2, "y = Reshape(x, s)", s=[1, 1]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from graphopt.ir import Node, Value
 from graphopt.rewrite.building.lowering import Builder, lowering
 
@@ -27,3 +29,20 @@ def share_of_a_sum(node: Node, edit: Builder) -> Value | None:
     """Exp(x) / total -> -Exp(x) / -total"""
     a, b = node.inputs
     return edit.Div(edit.Neg(a), edit.Neg(b)) if a.produced_by("Exp") else None
+
+
+@lowering("Concat")
+def constants_of_its_own(node: Node, edit: Builder) -> Value | None:
+    """Concat(k, x, k) -> Concat(Identity(k), x, Identity(k))"""
+    shared = {x for x in node.inputs if len(x.uses) > 1 and edit.fact(x).constant is not None}
+    if not shared:
+        return None
+    return edit.copy(node, [edit.Identity(x) if x in shared else x for x in node.inputs]).output
+
+
+@lowering("Max", "Min")
+def two_at_a_time(node: Node, edit: Builder) -> Value | None:
+    """Max(a, b, c) -> Max(Max(a, b), c)"""
+    if len(node.inputs) < 3:
+        return None
+    return reduce(lambda a, b: edit.copy(node, [a, b]).output, node.inputs)
