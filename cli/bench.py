@@ -14,7 +14,7 @@ from .output import Output
 def bench(
     output: Output,
     models: Annotated[
-        list[Path], typer.Argument(metavar="MODEL", help="The first is what the others compare to.")
+        list[Path], typer.Argument(metavar="MODEL", help="Models; each is compared with the first.")
     ],
     target: Annotated[
         str | None,
@@ -29,7 +29,7 @@ def bench(
     max_ratio: Annotated[
         float | None,
         typer.Option(
-            metavar="R", min=0, help="Fail if a model takes more of the first one's time."
+            metavar="R", min=0, help="Fail if a model takes over R times as long as the first."
         ),
     ] = None,
     input_data: Annotated[

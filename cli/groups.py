@@ -20,13 +20,19 @@ T = TypeVar("T")
 
 Jobs = Annotated[
     int,
-    typer.Option("--jobs", "-j", metavar="N", min=0, help="Models at a time; 0 for one a core."),
+    typer.Option(
+        "--jobs",
+        "-j",
+        metavar="N",
+        min=0,
+        help="Models at a time; 0 for as many as there are cores.",
+    ),
 ]
 TargetName = Annotated[
     str | None,
     typer.Option(
         metavar="NAME|FILE.toml",
-        help="The runtime to fit: onnxruntime, openvino, opencv4, tensorrt, or a file's.",
+        help="The runtime to fit: onnxruntime, openvino, opencv4, tensorrt, or a target file.",
     ),
 ]
 
@@ -88,7 +94,8 @@ def gate_options(
         str | None, typer.Option(metavar="SIZE", help="Fail if the model is larger: 10MB.")
     ] = None,
     forbid_op: Annotated[
-        list[str] | None, repeatable("OP,OP", "Fail if the model has these operators.")
+        list[str] | None,
+        repeatable("OP,OP", "Fail on these operators; run-passes replaces them if it can."),
     ] = None,
     ignore: Annotated[
         list[str] | None, repeatable("CODE", "Silence findings with this code.")

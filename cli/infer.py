@@ -31,7 +31,7 @@ def infer(
         list[str] | None, repeatable("NAME=SIZES", "Try every combination of these: batch=1,8.")
     ] = None,
     assume: Annotated[
-        list[str] | None, repeatable("A", "nonempty: leave empty inputs out of the shapes.")
+        list[str] | None, repeatable("A", "With nonempty, shapes assume that no input dim is 0.")
     ] = None,
     target: TargetName = None,
     jobs: Jobs = 1,

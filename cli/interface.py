@@ -16,10 +16,11 @@ def interface_options(
         list[str] | None, repeatable("NAME", "Take this image with its channels last.")
     ] = None,
     mean: Annotated[
-        list[str] | None, repeatable("NAME=R,G,B", "Have the model subtract this from an input.")
+        list[str] | None, repeatable("NAME=R,G,B", "Make the model subtract this from an input.")
     ] = None,
     scale: Annotated[
-        list[str] | None, repeatable("NAME=R,G,B", "Have it then multiply by this: x=1/255.")
+        list[str] | None,
+        repeatable("NAME=R,G,B", "Make it multiply an input, after --mean: x=1/255."),
     ] = None,
     slice: Annotated[
         list[str] | None, repeatable("NAME[INDEX]", "Return only this part: 'logits[:, -1:]'.")

@@ -39,9 +39,11 @@ def run_passes(
         ),
     ] = None,
     passes: Annotated[
-        list[str] | None, repeatable("A,B", "Run only these, and what they need.")
+        list[str] | None, repeatable("A,B", "Run only these passes, and those that they need.")
     ] = None,
-    enable: Annotated[list[str] | None, repeatable("A,B", "Add these passes.")] = None,
+    enable: Annotated[
+        list[str] | None, repeatable("A,B", "Add these passes to the default ones.")
+    ] = None,
     skip: Annotated[list[str] | None, repeatable("A,B", "Leave out these passes or rules.")] = None,
     assume: Annotated[
         list[str] | None,
@@ -94,7 +96,7 @@ def run_passes(
     ] = False,
     print_after: Annotated[
         list[str] | None,
-        repeatable("PASS", "Print the graph to standard error after it, or 'all'."),
+        repeatable("PASS", "Print the graph to standard error after this pass, or 'all'."),
     ] = None,
     check_each: Annotated[
         bool, typer.Option("--check-each", help="Check the graph after every pass.")

@@ -25,11 +25,11 @@ def verify(
         int | None, typer.Option(metavar="N", min=1, help="One file stands for this many ranks.")
     ] = None,
     static: Annotated[
-        bool, typer.Option(help="Judge ranks by placements alone: run nothing.", show_default=False)
+        bool, typer.Option(help="Only prove the ranks right; run nothing.", show_default=False)
     ] = False,
     assume: Annotated[
         list[str] | None,
-        repeatable("A,B", "Keep to such inputs: dim-names, finite, nonempty."),
+        repeatable("A,B", "Try only inputs that meet these: dim-names, finite, nonempty."),
     ] = None,
     sharding: Any = options(sharding_options),
     verification: Any = options(verify_options),

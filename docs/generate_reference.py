@@ -6,6 +6,9 @@ import types
 import typing
 from pathlib import Path
 
+from graphopt_cli.app import COMMANDS, build_app
+from typer.main import get_command
+
 from graphopt.commands.inspecting import list_passes
 from graphopt.findings import Code, Finding
 from graphopt.report import model
@@ -84,7 +87,7 @@ def codes():
 def passes():
     lines = []
     for entry in list_passes().passes:
-        optional = "" if entry.default else " Runs only if named in `--passes`."
+        optional = "" if entry.default else " Not a default: add it with `--enable`."
         lines += ["", f"### {entry.name}", "", entry.summary + optional]
         if entry.rules:
             lines += ["", "| Rule | Rewrite |", "|---|---|"]
@@ -96,10 +99,38 @@ def passes():
     return "\n".join(lines) + "\n"
 
 
+def options():
+    """A table for each section of `--help`. Commands that share an option share its row."""
+    sections = {}
+    for name, command in get_command(build_app(COMMANDS)).commands.items():
+        for option in command.params:
+            if option.param_type_name == "option":
+                title = command.callback.sections.get(option.name, "General")
+                title = f"Options of `{name}`" if title == "Options" else title
+                flags = ", ".join(sorted(option.opts, key=len) + option.secondary_opts)
+                term = f"{flags} {option.metavar or ''}".strip().replace("|", "\\|")
+                sections.setdefault(title, {}).setdefault((term, option.help), []).append(name)
+    lines = []
+    for title in sorted(sections, key=lambda title: not title.startswith("Options")):
+        users = {name: None for names in sections[title].values() for name in names}
+        lines += ["", f"### {title}", ""]
+        if not title.startswith("Options"):
+            lines += [f"For {_commands(users)}.", ""]
+        lines += ["| Option | Meaning |", "|---|---|"]
+        for (term, text), names in sections[title].items():
+            only = "" if len(names) == len(users) else f" Only for {_commands(names)}."
+            lines.append(f"| `{term}` | {text}{only} |")
+    return "\n".join(lines) + "\n"
+
+
+def _commands(names):
+    return "every command" if len(names) == len(COMMANDS) else ", ".join(f"`{n}`" for n in names)
+
+
 def generated():
     """Each file, with what it should hold."""
     yield DOCS / "report.schema.json", report_schema()
-    for name, tail in (("reports.md", codes()), ("passes.md", passes())):
+    for name, tail in (("reports.md", codes()), ("passes.md", passes()), ("cli.md", options())):
         head, mark, _ = (DOCS / name).read_text("utf-8").partition(MARK)
         yield DOCS / name, head + mark + tail
 

@@ -95,12 +95,12 @@ class Code(enum.StrEnum):
     VERIFICATION_FAILED = "verification-failed", "Two models gave different results."
     PARTLY_VERIFIED = "partly-verified", "Some outputs weren't compared, or parts never exercised."
     RAN_ON_TARGET = "ran-on-target", "With --target: the result was also run on that runtime."
-    NOT_RUN_ON_TARGET = "not-run-on-target", "With --target: that runtime isn't at hand."
+    NOT_RUN_ON_TARGET = "not-run-on-target", "With --target: that runtime isn't installed."
 
     # Timing
     NOT_TIMED = "not-timed", "With bench: the runtime doesn't load or run a model."
     OTHER_INPUTS = "other-inputs", "With bench: a model can't take the first one's inputs."
-    TOO_SLOW = "too-slow", "With --max-ratio: a model takes more of the first one's time."
+    TOO_SLOW = "too-slow", "With --max-ratio: a model is too slow beside the first."
 
     # Gates
     NOT_STATIC = "not-static", "With --require-static: a shape isn't all numbers."
