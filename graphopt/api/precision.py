@@ -10,11 +10,11 @@ from graphopt.findings import UsageError
 from graphopt.inference import Inference, annotate
 from graphopt.io import Annotations
 from graphopt.ir import Model, Value, clone_model, settle_names
-from graphopt.passes.precision.keeping import KeptByHand
-from graphopt.passes.precision.levels import USUAL_ERROR, Level
-from graphopt.passes.precision.lowering import Lowering, Plan
-from graphopt.passes.precision.shards import float_constants, release
 from graphopt.pipeline import Unit
+from graphopt.precision.kept_by_hand import KeptByHand
+from graphopt.precision.levels import USUAL_ERROR, Level
+from graphopt.precision.plans import LayeredModel, Plan
+from graphopt.precision.shards import float_constants, release
 from graphopt.prepare.opset.versions import Versions, ir_version_for
 from graphopt.replica import ReplicaOptions
 from graphopt.report.model import Report, Trade
@@ -89,7 +89,7 @@ class Precision:
             settle_names(unit.model)
             unit.invalidate()
         self.kept.require_matches(units[0].model)
-        ranks = [Lowering(unit, self.asked, self.kept) for unit in units]
+        ranks = [LayeredModel(unit, self.asked, self.kept) for unit in units]
         plan: Plan = _common_plan(ranks)
         harms: Mapping[tuple[str, Level], float] = {}
         if verifier and self.max_error is not None and set(plan.values()) - {Level.FLOAT}:
@@ -105,7 +105,7 @@ class Precision:
         self, units: Sequence[Unit], max_error: float, report: Report, verifier: Verifier
     ) -> Budget:
         """Verification has the last word, as it tries more inputs, and on the model as written."""
-        from graphopt.passes.precision.switches import add_switches
+        from graphopt.precision.switches import add_switches
         from graphopt.verify.budget import Budget
 
         switched = self._copies(units)
@@ -131,9 +131,9 @@ class Precision:
         report.findings.append(out_of_reach(self.asked, max_error, is_exhausted=not budget.lowered))
         return budget
 
-    def _copies(self, units: Sequence[Unit]) -> list[Lowering]:
+    def _copies(self, units: Sequence[Unit]) -> list[LayeredModel]:
         twins = [Unit(clone_model(u.model), assumed=u.assumed, target=u.target) for u in units]
-        return [Lowering(twin, self.asked, self.kept) for twin in twins]
+        return [LayeredModel(twin, self.asked, self.kept) for twin in twins]
 
 
 def _largest_error(report: Report) -> float:
@@ -143,7 +143,7 @@ def _largest_error(report: Report) -> float:
     return max((output.relative_error or math.inf for output in different), default=0.0)
 
 
-def _common_plan(ranks: Sequence[Lowering]) -> dict[str, Level]:
+def _common_plan(ranks: Sequence[LayeredModel]) -> dict[str, Level]:
     """The lowest levels that all ranks can have, so that they stay built alike."""
     plan = {}
     for name, layer in ranks[0].layers.items():
@@ -153,5 +153,5 @@ def _common_plan(ranks: Sequence[Lowering]) -> dict[str, Level]:
     return plan
 
 
-def _annotated(lowering: Lowering) -> tuple[Model, Annotations]:
-    return lowering.unit.model, annotate(lowering.unit.analysis(Inference), name_inputs=False)
+def _annotated(layered: LayeredModel) -> tuple[Model, Annotations]:
+    return layered.unit.model, annotate(layered.unit.analysis(Inference), name_inputs=False)

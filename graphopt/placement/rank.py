@@ -12,6 +12,7 @@ from graphopt.inference import Inference
 from graphopt.ir import ABSENT, Node, TensorType, Value
 from graphopt.ops import Commutative, Effect, Fact, effect_of, is_a, operator_of
 from graphopt.ops.core.aliasing import written_by
+from graphopt.ops.core.traits import MEASURES
 from graphopt.placement import sums
 from graphopt.placement.axes import FLOATS
 from graphopt.placement.constants import is_data, scalar_of
@@ -194,7 +195,7 @@ def _other_reader(value: Value, writer: Node) -> str | None:
     """Who else depends on a buffer that a collective works in, in words."""
     reader = writer
     while True:
-        users = (user for user, _ in value.uses if user.key not in ("Shape", "Size"))
+        users = (user for user, _ in value.uses if user.key not in MEASURES)
         for user in users:
             earlier = user.graph is writer.graph and _leads_to(user, writer)
             if user is not reader and not (earlier and not _may_alias(user)):

@@ -10,6 +10,7 @@ from graphopt.ops import OPERATORS, Effect
 from graphopt.ops.core.effects import own_effect, with_callees
 from graphopt.ops.core.signatures import schema_of
 from graphopt.ops.core.table import OLDEST_OPSET
+from graphopt.ops.core.traits import MEASURES
 from graphopt.phrases import listed
 
 _LISTED = 3
@@ -75,7 +76,7 @@ def _causes(inference: Inference) -> dict[Node, Effect]:
         if node.subgraphs or node.function:
             for graph in inference.inner_graphs(node):
                 stack += graph.outputs if inference.reach.get(graph) is not Reach.NEVER else ()
-        elif node.key in ("Shape", "Size") and node.inputs and not inference.causes(node.inputs[0]):
+        elif node.key in MEASURES and node.inputs and not inference.causes(node.inputs[0]):
             continue
         stack += node.inputs
         if node.function is None and (node.key, node.opset) not in pure:

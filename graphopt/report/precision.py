@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from graphopt.findings import Code, Finding
-from graphopt.passes.precision.layers import Layer
-from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.lowering import Outcome
+from graphopt.precision.layers import Layer
+from graphopt.precision.levels import Level
+from graphopt.precision.plans import Outcome
 from graphopt.report.model import KeptLayer, Precision
 
 _SHOWN_REASONS = 5

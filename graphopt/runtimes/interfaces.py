@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from graphopt.findings import Code, Finding
 from graphopt.ir import Graph, Value
+from graphopt.ops.core.traits import MEASURES
 from graphopt.runtimes.forms import FactOf
 from graphopt.runtimes.target import Target
 
@@ -26,7 +27,7 @@ def _unused_inputs(graph: Graph) -> Iterator[tuple[str, str]]:
 def _constant_outputs(graph: Graph) -> Iterator[tuple[str, str]]:
     varying = set(_fed(graph))
     for node in graph:
-        if node.key not in ("Shape", "Size") and (
+        if node.key not in MEASURES and (
             node.op_type.startswith("Random")
             or not varying.isdisjoint(node.inputs + node.captures())
         ):

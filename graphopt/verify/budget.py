@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from graphopt.findings import VerificationError
-from graphopt.passes.precision.layers import Layer
-from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.lowering import Plan
-from graphopt.passes.precision.switches import switch_name
+from graphopt.precision.layers import Layer
+from graphopt.precision.levels import Level
+from graphopt.precision.plans import Plan
+from graphopt.precision.switches import switch_name
 from graphopt.runtimes.process import Feed, Results, RunError
 from graphopt.verify.measuring import relative_error
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from graphopt.passes.precision.cuts import smallest_side
+from graphopt.precision.min_cut import smallest_side
 from tests.precision.support import MLP, MLP_WEIGHTS, Lowered, normal, weighted
 
 

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import graphopt
-from graphopt.passes.precision.layers import Layer
-from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.switches import switch_name
+from graphopt.precision.layers import Layer
+from graphopt.precision.levels import Level
+from graphopt.precision.switches import switch_name
 from graphopt.verify.budget import Budget
 from tests.commands import as_json
 from tests.commands import graphopt as command

@@ -10,6 +10,7 @@ from graphopt.inference.engine.solver import Inference
 from graphopt.ir import ABSENT, Graph, Node, Value
 from graphopt.ops import Effect, Need, effect_of
 from graphopt.ops.core.evaluation import MAX_CAUSES
+from graphopt.ops.core.traits import MEASURES
 
 Needs = frozenset[Need]
 
@@ -57,7 +58,7 @@ class Roots:
     def _roots_of_result(self, node: Node) -> Needs | None:
         """None where the node reads data of the model's."""
         inference, derived = self.inference, self._derived or {}
-        if node.key in ("Shape", "Size") and node.inputs:
+        if node.key in MEASURES and node.inputs:
             return self.behind(inference.missing(node.inputs[0]))
         roots: set[Need] = set()
         for value in node.inputs:

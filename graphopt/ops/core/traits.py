@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import enum
 
+MEASURES = ("Shape", "Size")
+"""They read only their input's shape. No trait, since that holds in every opset."""
+
 
 class Trait(enum.Flag):
     NONE = 0
@@ -41,6 +44,13 @@ class Trait(enum.Flag):
     VARIADIC = enum.auto()
     # A reduction that gives back a lone element, and can be done a few axes at a time.
     ASSOCIATIVE = enum.auto()
+
+    # A layer of a network. Each result sums many products, so their rounding errors average out.
+    LAYER = enum.auto()
+    # However large its inputs, its results are of an ordinary size.
+    BOUNDED = enum.auto()
+    # Its results stay near its inputs in size, and need no more digits. Layers and moves do too.
+    TOLERANT = enum.auto()
 
     # Runtimes differ in how they round its float results, so its kernel here is only close.
     APPROXIMATE = enum.auto()

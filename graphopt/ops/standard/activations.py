@@ -110,3 +110,6 @@ declare(Trait.STEPS, "Shrink", "Sign", "ThresholdedRelu")
 declare(Trait.STEPS, "Acos", "Acosh", "Asin", "Atanh")  # One bit past 1 gives NaN.
 declare(Trait.HIDES_ZERO_SIGN, "Cos", "Exp", "HardSigmoid", "Log", "Sigmoid", "Softplus")
 declare(Trait.ANY_WIDTH, "Relu", "Sign")
+declare(Trait.BOUNDED | Trait.TOLERANT, "Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softsign")
+declare(Trait.BOUNDED | Trait.TOLERANT, "Tanh")
+declare(Trait.TOLERANT, "Elu", "Gelu", "HardSwish", "LeakyRelu", "Relu", "Selu", "Swish")

@@ -147,3 +147,5 @@ def _attended(op: Site, query: Shape, key: Shape, value: Shape) -> tuple[Heads, 
 
 
 declare(Trait.HIDES_ZERO_SIGN, "Attention")
+declare(Trait.BOUNDED | Trait.TOLERANT, "Attention")
+declare(Trait.TOLERANT, "RotaryEmbedding")

@@ -121,3 +121,4 @@ declare(Trait.PER_SAMPLE, "Col2Im", "Conv", "ConvInteger", "ConvTranspose", "QLi
 declare(Trait.PER_SAMPLE, "com.microsoft::NhwcConv", "com.microsoft::QLinearConv")
 declare(Trait.TYPE_BOUND, "QLinearConv")
 declare(Trait.TOTAL, "Conv", "ConvTranspose")
+declare(Trait.LAYER, "Conv", "ConvTranspose")

@@ -99,3 +99,4 @@ def _sizes(op: Site, terms: list[list[Label]], operands: tuple[Shape, ...]) -> d
 
 
 declare(Trait.CONTRACTS | Trait.APPROXIMATE | Trait.HIDES_ZERO_SIGN, "Einsum")
+declare(Trait.LAYER, "Einsum")

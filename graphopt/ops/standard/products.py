@@ -164,3 +164,4 @@ declare(Trait.PER_LINE, "com.microsoft::MatMulBnb4", "com.microsoft::MatMulNBits
 declare(Trait.WRAPS, "MatMul")
 declare(Trait.TYPE_BOUND, "QLinearMatMul")
 declare(Trait.TOTAL, "Gemm", "MatMul")
+declare(Trait.LAYER, "Gemm", "MatMul")

@@ -47,3 +47,4 @@ def recurrent_cost(op: Site, x: Shape, w: Shape, r: Shape) -> Dim:
 
 declare(Trait.HIDES_ZERO_SIGN, "GRU", "LSTM", "RNN")
 declare(Trait.STEPS, "com.microsoft::DynamicQuantizeLSTM")
+declare(Trait.LAYER, "GRU", "LSTM", "RNN")

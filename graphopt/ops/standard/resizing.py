@@ -12,7 +12,8 @@ from graphopt.ir import Node, Shape
 from graphopt.ops.core.operands import choice, expect_size, invalid
 from graphopt.ops.core.site import ContradictionError, Site
 from graphopt.ops.core.symbolic_values import Real
-from graphopt.ops.core.table import shape_rule, steps_rule
+from graphopt.ops.core.table import declare, shape_rule, steps_rule
+from graphopt.ops.core.traits import Trait
 from graphopt.symbolic import INT64_MAX, Dim, at_most, exact_div
 
 _MAX_EXACT_NUMERATOR = 15  # A size times this still counts as a size that float32 holds.
@@ -119,3 +120,6 @@ def _by_sizes(op: Site, x: Shape, axes: list[int]) -> list[Dim]:
 @steps_rule("Resize", "Upsample")
 def sizes_step(node: Node, index: int) -> bool:
     return index > 0
+
+
+declare(Trait.TOLERANT, "Resize")

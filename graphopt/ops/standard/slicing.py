@@ -220,3 +220,4 @@ def center_crop_pad_value(op: Site, x: Array, shape: Ints) -> Array | None:
 declare(Trait.MOVES, "Slice")
 declare(Trait.ANY_WIDTH, "Pad")
 declare(Trait.TOTAL_IF_FIXED, "CenterCropPad", "Pad", "Slice")
+declare(Trait.TOLERANT, "Pad")

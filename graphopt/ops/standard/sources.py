@@ -219,3 +219,4 @@ def one_hot_sizes(op: Site, indices: Array, depth: Array, values: Array) -> Arra
 declare(Trait.STEPS, "OneHot", "Range")
 declare(Trait.TYPE_BOUND, "EyeLike", "Range")
 declare(Trait.TOTAL, "Constant", "Identity")
+declare(Trait.TOLERANT, "Identity")

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from graphopt.io import SparseTensor, stored_size
 from graphopt.ir import ABSENT, DType, Graph, Node, Tensor, Value
 from graphopt.ops import Fact, is_pure
+from graphopt.ops.core.traits import MEASURES
 from graphopt.pipeline import Unit, graph_pass
 from graphopt.rewrite import (
     Inexact,
@@ -172,7 +173,7 @@ class _Folder:
         return True
 
     def _may_fold(self, node: Node) -> bool:
-        reads_values = node.key not in ("Shape", "Size")
+        reads_values = node.key not in MEASURES
         is_compact = _dequantizes(node, self.edit) and not self.edit.target.forbids(node.key)
         if is_compact or (reads_values and not self.dequantized.isdisjoint(node.inputs)):
             self.dequantized.update(value for value in node.outputs if value is not ABSENT)

@@ -8,6 +8,7 @@ from graphopt.analyses.axes import axes_of
 from graphopt.inference.explain.cuts import cut_before
 from graphopt.ir import ABSENT, DType, Graph, Model, Node, Shape, Value
 from graphopt.ops import Effect, Reduction, Reshaping, Trait, effect_of, has_trait, is_a
+from graphopt.ops.core.traits import MEASURES
 from graphopt.prepare.editor import Editor, frozen_queries
 from graphopt.prepare.rows import computing, control, moving  # noqa: F401
 from graphopt.prepare.rows.fitting import enter_lane, fitted, is_alike
@@ -83,7 +84,7 @@ class _Follower:
                 raise self.edit.stuck("would give all rows the same random numbers")
         elif node.pinned:
             raise self.edit.stuck("keeps a state, or has a form from before opset 7")
-        elif node.key in control.MEASURES:
+        elif node.key in MEASURES:
             self._measure(node)
         elif is_a(node, Reshaping) and carriers == node.inputs[:1]:
             self._reshape(node)

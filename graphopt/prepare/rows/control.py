@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graphopt.ir import ABSENT, Graph, Node, Value
+from graphopt.ops.core.traits import MEASURES
 from graphopt.prepare.rows.fitting import fitted
 from graphopt.prepare.rows.places import Place, Rows
 
 Follow: TypeAlias = Callable[[Graph], None]
 
-MEASURES = ("Shape", "Size")
 _EACH_ITS_OWN = "would have to decide for each row by itself"
 
 

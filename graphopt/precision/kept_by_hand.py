@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from graphopt.analyses.fragility import is_weight
 from graphopt.findings import UsageError
 from graphopt.ir import Model, Node
-from graphopt.passes.precision.fragility import is_weight
 
 _DERIVED = re.compile(r"(_folded|_transposed)+$")  # How passes name a weight that they change.
 

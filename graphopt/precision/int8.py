@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Array, DType, Tensor
-from graphopt.passes.precision.streams import StreamedTensor, bands
+from graphopt.precision.streams import StreamedTensor, bands
 
 _MANY_SCALES = 256  # In float16 they save more than their Cast takes.
 LEAST_SCALE = np.float32(1e-30)  # For zeros. It can be divided by.

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from graphopt.analyses.fragility import HUGE, Need, need_of_constant
 from graphopt.ir import ArrayTensor, DType, Node, Tensor, Value, is_visible
-from graphopt.passes.precision.blocks import BLOCK, Int4, in_columns, in_rows
-from graphopt.passes.precision.fragility import HUGE, Need, need_of_constant
-from graphopt.passes.precision.layers import RULE, Layer, Use, refusal_at
-from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.rounding import LEAST_SCALE, Int8, Matrix
-from graphopt.passes.precision.streams import halved, transposed
+from graphopt.precision.int4 import BLOCK, Int4, in_columns, in_rows
+from graphopt.precision.int8 import LEAST_SCALE, Int8, Matrix
+from graphopt.precision.layers import RULE, Layer, Use, refusal_at
+from graphopt.precision.levels import Level
+from graphopt.precision.streams import halved, transposed
 from graphopt.rewrite import Rewriter
 
 _INT8_ACCUMULATION = 4  # MatMulNBits may round its input to int8, a block at a time.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Array, DType, Tensor
-from graphopt.passes.precision.rounding import LEAST_SCALE, Matrix
-from graphopt.passes.precision.streams import StreamedTensor, packed, transposed
+from graphopt.precision.int8 import LEAST_SCALE, Matrix
+from graphopt.precision.streams import StreamedTensor, packed, transposed
 
 BLOCK = 32  # With 64, the error is a tenth larger.
 

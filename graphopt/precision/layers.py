@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphopt.analyses.fragility import Fragility, Need, is_product, is_weight
 from graphopt.ir import DType, Node, Tensor, Value
 from graphopt.ir.views import TransposedTensor
-from graphopt.passes.precision.blocks import BLOCK
-from graphopt.passes.precision.fragility import Fragility, Need, is_product, is_weight
-from graphopt.passes.precision.keeping import KeptByHand
-from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.rounding import Matrix
+from graphopt.precision.int4 import BLOCK
+from graphopt.precision.int8 import Matrix
+from graphopt.precision.kept_by_hand import KeptByHand
+from graphopt.precision.levels import Level
 from graphopt.rewrite import Rewriter, editable_graphs
 from graphopt.rewrite.matching.affine import stored
 

@@ -6,11 +6,11 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from graphopt.ir import ABSENT, DType, Graph, Node, Port, Value, settle_names
-from graphopt.passes.precision.halving import Halver
-from graphopt.passes.precision.integers import Quantizer
-from graphopt.passes.precision.layers import RULE
-from graphopt.passes.precision.levels import Level
-from graphopt.passes.precision.lowering import Lowering
+from graphopt.precision.halving import Halver
+from graphopt.precision.layers import RULE
+from graphopt.precision.levels import Level
+from graphopt.precision.plans import LayeredModel
+from graphopt.precision.quantizing import Quantizer
 from graphopt.rewrite import Rewriter
 
 _HALF_LIMIT = 65504 / 2  # Other inputs may give somewhat larger values.
@@ -21,11 +21,11 @@ def switch_name(layer: str, level: Level) -> str:
 
 
 @np.errstate(all="ignore")
-def add_switches(lowering: Lowering) -> None:
+def add_switches(layered: LayeredModel) -> None:
     """A boolean input for each layer and each of its levels but the last."""
-    model, edit = lowering.unit.model, lowering.unit.edit
+    model, edit = layered.unit.model, layered.unit.edit
     quantizer = Quantizer(edit)
-    for label, layer in lowering.layers.items():
+    for label, layer in layered.layers.items():
         for level in layer.levels[:-1]:
             switch = Value(name := switch_name(label, level))
             switch.info = helper.make_tensor_value_info(name, TensorProto.BOOL, ())

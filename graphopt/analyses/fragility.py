@@ -18,25 +18,6 @@ HUGE = 8192.0  # Masks start at -10000. A few times this overflows float16.
 _COARSE = 1024.0  # From here on, float16 holds no fractions.
 _TINY = 2.0**-14  # The least normal float16. Epsilons are below it.
 
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "RNN", "GRU", "LSTM")
-
-# However large their inputs, their results are of an ordinary size.
-_SQUASHING = ("Sigmoid", "Tanh", "Erf", "HardSigmoid", "Softsign", "Sin", "Cos", "Attention")
-_NORMALIZING = (
-    *("Softmax", "LayerNormalization", "RMSNormalization", "InstanceNormalization"),
-    *("GroupNormalization", "BatchNormalization", "LpNormalization", "MeanVarianceNormalization"),
-    *("SimplifiedLayerNormalization", "LRN"),
-)
-_BOUNDED = frozenset((*_SQUASHING, *_NORMALIZING))
-
-# Their results stay near their inputs in size, and need no more digits.
-_TOLERANT = frozenset((
-    *_PRODUCTS, *_SQUASHING, "Add", "Sub", "Mul", "Div", "Sum", "Mean", "Neg", "Abs", "Min", "Max",
-    "Clip", "Where", "Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Gelu", "Swish", "HardSwish",
-    "Concat", "Pad", "Identity", "Trilu", "Resize", "MaxPool", "AveragePool", "GlobalMaxPool",
-    "GlobalAveragePool", "ReduceMax", "ReduceMin", "RotaryEmbedding",
-))  # fmt: skip
-
 
 class Need(enum.IntEnum):
     """What a float asks of the nodes that read it."""
@@ -48,7 +29,7 @@ class Need(enum.IntEnum):
 
 
 def is_product(node: Node) -> bool:
-    return node.key in _PRODUCTS
+    return has_trait(node, Trait.LAYER)
 
 
 def is_weight(tensor: Tensor | None) -> bool:
@@ -77,7 +58,7 @@ class _LastDigits(Steps):
     def hides(self, node: Node, index: int) -> bool:
         if self.ask.unit.analysis(Origins).is_from_sizes(node.output):
             return False
-        return is_product(node) or node.key in _BOUNDED
+        return is_product(node) or has_trait(node, Trait.BOUNDED)
 
 
 class Fragility:
@@ -143,7 +124,7 @@ class Fragility:
         return need
 
     def _need_of_result(self, node: Node) -> Need:
-        if node.key in _BOUNDED or not any(map(self._is_float, node.outputs)):
+        if has_trait(node, Trait.BOUNDED) or not any(map(self._is_float, node.outputs)):
             return Need.NOTHING
         if node.domain or node.key in ("Log", "LogSoftmax"):
             return Need.CARE
@@ -177,7 +158,7 @@ class Fragility:
             return self._is_constant(node.inputs[1])
         if node.key == "Mul":
             return node.inputs[0] is not node.inputs[1]
-        return node.key in _TOLERANT or has_trait(node, Trait.MOVES)
+        return is_product(node) or has_trait(node, Trait.TOLERANT) or has_trait(node, Trait.MOVES)
 
     def _floats(self, node: Node) -> list[Value]:
         return [value for value in node.inputs if self._is_float(value)]

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphopt.analyses.fragility import Fragility
 from graphopt.ir import settle_names
-from graphopt.passes.precision.fragility import Fragility
-from graphopt.passes.precision.halving import Halver, surroundings
-from graphopt.passes.precision.integers import Quantizer
-from graphopt.passes.precision.keeping import KeptByHand
-from graphopt.passes.precision.layers import RULE, Layer, layers_of, refusal_at
-from graphopt.passes.precision.levels import Level
 from graphopt.pipeline import Unit
+from graphopt.precision.halving import Halver, surroundings
+from graphopt.precision.kept_by_hand import KeptByHand
+from graphopt.precision.layers import RULE, Layer, layers_of, refusal_at
+from graphopt.precision.levels import Level
+from graphopt.precision.quantizing import Quantizer
 from graphopt.runtimes.consumers import Consumers
 
 Plan: TypeAlias = Mapping[str, Level]
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     refusal: str | None  # Why that isn't the planned one.
 
 
-class Lowering:
+class LayeredModel:
     """One model's layers. `apply` changes the model, so it works only once."""
 
     def __init__(self, unit: Unit, asked: Level, kept: KeptByHand) -> None:

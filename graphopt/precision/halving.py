@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from graphopt.analyses import Queries
+from graphopt.analyses.fragility import Fragility, is_weight
 from graphopt.ir import ABSENT, DType, Node, Value, is_visible
 from graphopt.ops.core.signatures import schema_of
-from graphopt.passes.precision.cuts import smallest_side
-from graphopt.passes.precision.fragility import Fragility, is_weight
-from graphopt.passes.precision.keeping import KeptByHand
-from graphopt.passes.precision.layers import RULE
-from graphopt.passes.precision.streams import halved
+from graphopt.ops.core.traits import MEASURES
+from graphopt.precision.kept_by_hand import KeptByHand
+from graphopt.precision.layers import RULE
+from graphopt.precision.min_cut import smallest_side
+from graphopt.precision.streams import halved
 from graphopt.rewrite import Rewriter, editable_graphs
 from graphopt.rewrite.matching.affine import stored
 
-_INDIFFERENT = ("Shape", "Size", "Cast")  # They give the same for either type.
+_INDIFFERENT = (*MEASURES, "Cast")  # They give the same for either type.
 
 
 def surroundings(
