@@ -10,7 +10,7 @@ from collections import Counter
 import onnx.printer
 
 from tests.fuzzing.cases import registered_names
-from tests.fuzzing.judge import Fault, Void, judge_seed
+from tests.fuzzing.judge import RUNNING_ORIGINAL, Fault, Void, judge_seed
 from tests.fuzzing.shrinking import shrink
 
 
@@ -48,8 +48,9 @@ def _outcomes(seeds):
                 seeds = seeds[1:]
         except EOFError:
             worker.join()
-            print(f"seed {seeds[0]}: the process ended with status {worker.exitcode}\n", flush=True)
-            yield "failed", set()
+            if not RUNNING_ORIGINAL.value:
+                print(f"seed {seeds[0]}: the process ended with {worker.exitcode}\n", flush=True)
+            yield "void" if RUNNING_ORIGINAL.value else "failed", set()
             seeds = seeds[1:]
 
 

@@ -1,6 +1,7 @@
 """Holding one optimization to the contract, with ONNX Runtime as the judge."""
 
 import contextlib
+import multiprocessing
 
 import numpy as np
 import onnx
@@ -131,6 +132,10 @@ def _keeps_to_spec(case, tensors):
     return not list(_misfits(case, tensors))
 
 
+RUNNING_ORIGINAL = multiprocessing.RawValue("b")
+"""Tells a parent process whose model it was that took ONNX Runtime down."""
+
+
 def judge_seed(seed):
     """As `judge`. A model that its mutation broke is tried again without."""
     thorough = seed % 10 == 0
@@ -142,7 +147,11 @@ def judge_seed(seed):
 
 def judge(case, thorough=False):
     """The passes and rules that fired. Raises Fault if they break a promise."""
-    expected = original_runs(case)
+    RUNNING_ORIGINAL.value = True
+    try:
+        expected = original_runs(case)
+    finally:
+        RUNNING_ORIGINAL.value = False
     try:
         return _judge(case, expected, thorough)
     except Fault as fault:
