@@ -8,6 +8,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from graphopt.analyses import same_dims
+from graphopt.analyses.emptiness import may_be_zero
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.pipeline import RulePass, Unit, graph_pass
 from graphopt.rewrite import Rewriter, editable_graphs
@@ -87,7 +89,8 @@ def undo_concat(node: Node, edit: Rewriter) -> list[Value | None] | None:
     theirs = _offsets(concat.inputs, _axis(node, edit), edit)
     if ours is None or theirs is None:
         return None
-    parts = dict(zip(pairwise(theirs), concat.inputs, strict=True))
+    spans = zip(pairwise(theirs), concat.inputs, strict=True)
+    parts = {span: part for span, part in spans if not _may_misfit(part, concat, edit)}
     found = [parts.get(span) for span in pairwise(ours)]
     return found if any(p and v.uses for p, v in zip(found, node.outputs, strict=True)) else None
 
@@ -111,7 +114,9 @@ def take_from_part(node: Node, edit: Rewriter) -> Value | None:
         return None
     if not is_element and start in offsets and end in offsets:
         parts = concat.inputs[offsets.index(start) : offsets.index(end)]
-        if len(parts) == 1 or (parts and concat.output.sole_user is node):
+        if all(_may_misfit(part, concat, edit) for part in parts):
+            return None
+        if len(parts) == 1 or concat.output.sole_user is node:
             return _joined(parts, axis, edit)
     for part, (low, high) in zip(concat.inputs, pairwise(offsets), strict=True):
         first, last = start - low, end - low
@@ -194,6 +199,13 @@ def _axis(node: Node, edit: Rewriter) -> int:
 def _length(value: Value, axis: int, edit: Rewriter) -> Dim | None:
     shape = edit.shape(value)
     return shape[axis] if shape and -len(shape) <= axis < len(shape) else None
+
+
+def _may_misfit(part: Value, concat: Node, edit: Rewriter) -> bool:
+    """ONNX Runtime doesn't check the other dims of a part that takes up no room."""
+    axis, own, whole = _axis(concat, edit), edit.shape(part) or (), edit.shape(concat.output) or ()
+    others = (shape[:axis] + shape[axis + 1 :] for shape in (own, whole))
+    return may_be_zero(edit, own[axis]) and not same_dims(*others)
 
 
 def _offsets(parts: list[Value], axis: int, edit: Rewriter) -> list[Dim] | None:
