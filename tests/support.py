@@ -12,6 +12,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from graphopt.inference import Inference
 from graphopt.io import read_model
+from graphopt.ir.printing import Printer
 from graphopt.symbolic import Symbol, evaluate
 
 SIZES = (3, 5, 2, 1, 0, 7, 4)
@@ -155,3 +156,7 @@ def _check_element(name, dim, actual, sizes):
         assert dim.lo <= sizes.setdefault(dim.name, actual) <= dim.hi, (name, dim, sizes)
     if isinstance(dim, int) or all(symbol.name in sizes for symbol in dim.symbols):
         assert evaluate(dim, sizes) == actual, (name, dim, actual, sizes)
+
+
+def format_node(node):
+    return Printer(None).node(node)

@@ -13,6 +13,7 @@ from graphopt.io.ordering import listing, sort_nodes
 from graphopt.io.storage import DAMAGED, Storage
 from graphopt.ir import ABSENT, Function, Graph, Model, Node, Port, Reference, Tensor, Value
 from graphopt.ir.graph import NO_ATTRIBUTES
+from graphopt.ir.tensor import text_or_bytes
 
 ATTRIBUTE_FIELDS: Mapping[int, str] = {
     AttributeProto.FLOAT: "f",
@@ -287,7 +288,7 @@ class Decoder:
         content = getattr(proto, field)
         match field:
             case "s":
-                return _text(content)
+                return text_or_bytes(content)
             case "t":
                 return self.storage.tensor(content)
             case "g":
@@ -297,7 +298,7 @@ class Decoder:
             case "sparse_tensor":
                 return self.storage.sparse(content)
             case "strings":
-                return tuple(map(_text, content))
+                return tuple(map(text_or_bytes, content))
             case "tensors":
                 return tuple(map(self.storage.tensor, content))
             case "graphs":
@@ -315,10 +316,3 @@ def attribute_field(proto: AttributeProto) -> str:
         return ATTRIBUTE_FIELDS[proto.type]
     present = (field.name for field, _ in proto.ListFields())
     return next((name for name in present if name in ATTRIBUTE_FIELDS.values()), "ints")
-
-
-def _text(content: bytes) -> str | bytes:
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content

@@ -17,7 +17,7 @@ from graphopt.ir.graph import (
 )
 from graphopt.ir.model import Model
 from graphopt.ir.naming import needs_copy, settle_names
-from graphopt.ir.printing import format_graph, format_node
+from graphopt.ir.printing import format_graph
 from graphopt.ir.structure import TensorKey, graph_key, operation_key
 from graphopt.ir.tensor import Array, ArrayTensor, ProtoTensor, RecipeTensor, Tensor
 from graphopt.ir.types import (
@@ -67,7 +67,6 @@ __all__ = [
     "clone_graph",
     "clone_model",
     "format_graph",
-    "format_node",
     "format_shape",
     "graph_key",
     "instantiate",

@@ -15,14 +15,10 @@ _SHOWN_ITEMS = 8
 
 def format_graph(graph: Graph, describe: Callable[[Value], str] | None = None) -> str:
     """`describe` gives the text to put after each value where it is defined."""
-    return _Printer(describe).graph(graph)
+    return Printer(describe).graph(graph)
 
 
-def format_node(node: Node) -> str:
-    return _Printer(None).node(node)
-
-
-class _Printer(AttributeVisitor[str]):
+class Printer(AttributeVisitor[str]):
     def __init__(self, describe: Callable[[Value], str] | None) -> None:
         self.describe = describe
         self.unnamed: dict[Value, int] = {}

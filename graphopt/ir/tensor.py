@@ -152,7 +152,7 @@ class ProtoTensor(Tensor):
     def _load(self) -> Array:
         if self.dtype is DType.STRING:
             # Text that isn't UTF-8 stays bytes.
-            items = [_text_or_bytes(item) for item in self.proto.string_data]
+            items = [text_or_bytes(item) for item in self.proto.string_data]
             return np.array(items, dtype=object).reshape(self.shape)
         if (raw := self.proto.raw_data) or not self.size:
             return decode(raw, self.dtype, self.shape)
@@ -178,7 +178,7 @@ class RecipeTensor(Tensor):
         return self.compute()
 
 
-def _text_or_bytes(item: bytes) -> str | bytes:
+def text_or_bytes(item: bytes) -> str | bytes:
     try:
         return item.decode()
     except UnicodeDecodeError:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from graphopt.findings import ModelError
 from graphopt.inference import Inference
-from graphopt.ir import Graph, Model, Node, TensorKey, Value
+from graphopt.ir import Model, TensorKey, Value
 from graphopt.ops import Fact
-from graphopt.ops.core.effects import pin, protect
+from graphopt.ops.core.effects import inner_graphs, pin, protect
 from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
 from graphopt.replica.options import Declarations, ReplicaOptions
 from graphopt.replica.pairing import MismatchError, Pairing
@@ -18,7 +18,7 @@ from graphopt.replica.seeds import Seeds
 
 
 def protect_differences(models: Sequence[Model], options: ReplicaOptions) -> None:
-    pairing = Pairing(_inner_graphs)
+    pairing = Pairing(lambda rank, node: inner_graphs(node))
     try:
         pairing.add([model.graph for model in models])
     except MismatchError as error:
@@ -60,7 +60,3 @@ def _view(fact: Fact) -> object:
     """What a pass could learn. Larger constants than inference computes were compared already."""
     small = fact.constant if fact.constant and fact.constant.size <= MAX_TRACKED_ELEMENTS else None
     return fact.type, small and TensorKey(small), fact.symbolic is None or fact.symbolic.tolist()
-
-
-def _inner_graphs(rank: int, node: Node) -> Sequence[Graph]:
-    return node.subgraphs if node.function is None else (node.function.body,)

@@ -2,8 +2,9 @@ import onnx
 import pytest
 
 from graphopt.io import read_model, to_proto
-from graphopt.ir import Node, Value, format_node, needs_copy, settle_names
+from graphopt.ir import Node, Value, needs_copy, settle_names
 from tests.io.models import parse, value
+from tests.support import format_node
 
 TWO = "g (float x) => (float y, float z) { a = Neg(x)  y = Abs(a)  z = Exp(a) }"
 

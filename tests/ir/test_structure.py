@@ -3,16 +3,9 @@
 import pytest
 
 from graphopt.io import read_model
-from graphopt.ir import (
-    clone_graph,
-    format_graph,
-    format_node,
-    graph_key,
-    instantiate,
-    operation_key,
-    violations,
-)
+from graphopt.ir import clone_graph, format_graph, graph_key, instantiate, operation_key, violations
 from tests.io.models import everything, parse, value
+from tests.support import format_node
 
 
 def body(output, read):

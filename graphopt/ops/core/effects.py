@@ -45,7 +45,7 @@ def protect_state(root: Graph) -> None:
     writers = {key for key, operator in OPERATORS.items() if operator.writes}
     written = [node.inputs[i] for node in nodes if node.key in writers for i in written_by(node)]
     if written:
-        for value in AliasGraph(nodes, _inner_graphs).overlapping(written):
+        for value in AliasGraph(nodes, inner_graphs).overlapping(written):
             value.mutable = True
     for node in nodes:
         for value in node.inputs + node.outputs:
@@ -84,7 +84,7 @@ def with_callees(root: Graph) -> list[Node]:
     return nodes
 
 
-def _inner_graphs(node: Node) -> Sequence[Graph]:
+def inner_graphs(node: Node) -> Sequence[Graph]:
     return node.subgraphs if node.function is None else (node.function.body,)
 
 

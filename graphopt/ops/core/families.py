@@ -43,9 +43,6 @@ class Binary(Elementwise):
     def rhs(self) -> Value:
         return self.node.inputs[1]
 
-    def other(self, operand: Value) -> Value:
-        return self.rhs if operand is self.lhs else self.lhs
-
 
 class Commutative(Binary):
     """Gives the same bits with its inputs swapped."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from graphopt.findings import Code
 from graphopt.ir import DType, Node, Shape, TensorType
 from graphopt.ops.core.communication import MAX_REPLICAS, Collective, Kind
 from graphopt.ops.core.fact import Fact
-from graphopt.ops.core.site import ContradictionError, Site
+from graphopt.ops.core.operands import invalid
+from graphopt.ops.core.site import Site
 from graphopt.ops.core.table import OPERATORS, Effect, Result, shape_rule
 from graphopt.symbolic import ceil_div, divisible, product
 
@@ -70,10 +70,6 @@ def attribute(node: Node, name: str, default: T) -> T:
     if type(given) is not type(default):
         raise invalid(f"the attribute '{name}' must be of type {type(default).__name__}")
     return given
-
-
-def invalid(message: str) -> ContradictionError:
-    return ContradictionError(Code.INVALID_NODE, message)
 
 
 def _count(node: Node, name: str, default: int) -> int:

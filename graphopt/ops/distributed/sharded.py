@@ -8,9 +8,10 @@ from typing import cast
 from graphopt.ir import Node, Shape, TensorType
 from graphopt.ops.core.communication import Collective
 from graphopt.ops.core.fact import Fact
+from graphopt.ops.core.operands import invalid
 from graphopt.ops.core.site import Site
 from graphopt.ops.core.table import OPERATORS, Result
-from graphopt.ops.distributed.collectives import attribute, collective, invalid, unchanged
+from graphopt.ops.distributed.collectives import attribute, collective, unchanged
 
 _PLAIN = (
     *("MatMul", "Slice", "Reshape", "Expand", "Unsqueeze", "Squeeze"),
