@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import graphopt.passes  # noqa: F401
 from graphopt.api.recipe import Recipe
 from graphopt.api.result import Result
-from graphopt.findings import Exit, ModelError, UnfitError, UsageError, VerificationError
+from graphopt.findings import Exit, Finding, ModelError, UnfitError, UsageError, VerificationError
 from graphopt.gates.checks import Gatekeeper
 from graphopt.inference import Inference, annotate
 from graphopt.io import Source, encoded_size
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 
 class Job:
+    """Making one reads the sources and edits their interface. `run` does the rest."""
+
     def __init__(
         self,
         sources: Sequence[Source],
@@ -56,17 +58,13 @@ class Job:
         self.progress = progress
         self.timer = Timer() if time_passes else None
         self.journal = Journal()
-        self.hooks = hooks = [
-            _Progress(progress),
-            *instruments,
-            *([self.timer] if self.timer else []),
-        ]
+        self.hooks = [_Progress(progress), *instruments, *([self.timer] if self.timer else [])]
         models, self.edited = zip(*map(recipe.specialized, sources), strict=True)
         self.precision = precision
         if precision is not None:
             versions = precision.prepare(models, recipe.versions, recipe.target, recipe.replicas)
             self.recipe = recipe._replace(versions=versions)
-        self.units = recipe.units(list(models), hooks, self.journal)
+        self.units = recipe.units(list(models), self.hooks, self.journal)
         self.verifier = self._verifier(verify) if verify else None
 
     def run(self, gatekeeper: Gatekeeper) -> Result:
@@ -134,24 +132,30 @@ class Job:
         for unit in self.units:
             settle_names(unit.model)
         first.invalidate()
-        report.findings += first.findings
-        report.findings += filter(None, [suggest_freezing(first.model)])
-        newest = self.recipe.versions.ceiling(report.summary.opsets.get("ai.onnx", 0), first.target)
-        report.findings += declined.findings_of(
-            self.journal, min(newest, newest_opset_for(first.model))
-        )
-        report.trades += [Trade(*edit) for edit in self.edited[0].edits]
-        report.findings += declined.names_notes(kept_for_names(first.edit))
-        report.trades += building.trades_of(self.recipe.assumed)
-        if name := self.recipe.target.name:
-            report.trades.append(Trade(f"--target {name}", self.recipe.target.promise))
-        report.trades += [Trade(*trade) for trade in trades_made(self.journal.changes)]
+        report.findings += self._notes(report.summary.opsets.get("ai.onnx", 0))
+        report.trades += self._trades()
         building.describe(report, self.inference, first.analysis(Replicas))
         report.optimization = building.optimization_of(
             report.summary, self.steps, self.journal, self.timer
         )
         report.summary = building.summary_of(self.inference, None)
         report.costs = building.costs_of(self.inference)
+
+    def _notes(self, opset: int) -> Iterator[Finding]:
+        """What the passes met, and which options would have let them do more."""
+        first = self.units[0]
+        yield from first.findings
+        yield from filter(None, [suggest_freezing(first.model)])
+        ceiling = self.recipe.versions.ceiling(opset, first.target)
+        yield from declined.findings_of(self.journal, min(ceiling, newest_opset_for(first.model)))
+        yield from declined.names_notes(kept_for_names(first.edit))
+
+    def _trades(self) -> Iterator[Trade]:
+        yield from (Trade(*edit) for edit in self.edited[0].edits)
+        yield from building.trades_of(self.recipe.assumed)
+        if name := self.recipe.target.name:
+            yield Trade(f"--target {name}", self.recipe.target.promise)
+        yield from (Trade(*trade) for trade in trades_made(self.journal.changes))
 
 
 class _Progress(Instrument):
