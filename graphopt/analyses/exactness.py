@@ -8,7 +8,7 @@ from graphopt.analyses.cache import AnalysisCache, analysis
 from graphopt.analyses.queries import Queries
 from graphopt.analyses.sensitivity import Sensitivity, read_inputs
 from graphopt.ir import Graph, Node, Value
-from graphopt.ops import Effect, Trait, has_trait, operator_of
+from graphopt.ops import Effect, Trait, operator_of
 from graphopt.ops.core.effects import own_effect
 
 
@@ -16,18 +16,23 @@ class Steps(Sensitivity):
     """The floats that may reach a Floor, a comparison, a quantization or another step."""
 
     def notices(self, node: Node, index: int) -> bool:
-        if node.function is not None or own_effect(node) is Effect.UNKNOWN:
-            return True
         operator = operator_of(node)
-        if operator and operator.steps and (steps := operator.steps(node, index)) is not None:
-            return steps
-        if node.subgraphs or index not in read_inputs(node, node.output):
-            return False
-        if operator is None or has_trait(node, Trait.STEPS):
+        if operator is None:
+            return not node.subgraphs or own_effect(node) is Effect.UNKNOWN
+        if operator.effect is not Effect.PURE and own_effect(node) is Effect.UNKNOWN:
             return True
-        # Whatever makes an index, a count or a label of a float is a step.
-        dtypes = (self.ask.dtype(value) for value in node.outputs if value.uses)
-        return any(dtype and not dtype.is_float for dtype in dtypes)
+        if operator.steps and (steps := operator.steps(node, index)) is not None:
+            return steps
+        if Trait.STEPS not in operator.traits and not self._makes_no_float(node):
+            return False
+        return not node.subgraphs and index in read_inputs(node, node.output)
+
+    def _makes_no_float(self, node: Node) -> bool:
+        """Whatever makes an index, a count or a label of a float is a step."""
+        for value in node.outputs:
+            if value.uses and (dtype := self.ask.dtype(value)) and not dtype.is_float:
+                return True
+        return False
 
 
 @analysis(Steps, "steps")

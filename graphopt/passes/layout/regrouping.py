@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from graphopt.analyses import SENSITIVITIES
 from graphopt.analyses.axes import axes_of
 from graphopt.ir import Node, Shape, Value, is_visible
 from graphopt.ops import (
@@ -25,7 +26,7 @@ from graphopt.rewrite.matching.affine import FLOATS
 from graphopt.symbolic import equal, product
 
 
-@graph_pass("cancel-reshapes", needs=("shapes",))
+@graph_pass("cancel-reshapes", needs=("shapes",), preserves=SENSITIVITIES)
 def cancel_reshapes(unit: Unit) -> None:
     """Move reshapes through elementwise and row-wise operators, where some then cancel."""
     move_regions(unit.edit, "reshape-region", _after_reshape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from graphopt.analyses import SENSITIVITIES
 from graphopt.analyses.axes import axes_of
 from graphopt.ir import Node, Value
 from graphopt.ir.views import ReshapedTensor, TransposedTensor, has_plain_layout
@@ -18,7 +19,7 @@ from graphopt.rewrite.building.reshapes import Permutation, inverse, permutation
 from graphopt.rewrite.matching.windows import cuts_of
 
 
-@graph_pass("cancel-transposes", needs=("shapes",))
+@graph_pass("cancel-transposes", needs=("shapes",), preserves=SENSITIVITIES)
 def cancel_transposes(unit: Unit) -> None:
     """Move Transposes through elementwise operators, reductions and the like, where some cancel."""
     move_regions(unit.edit, "transpose-region", _starts)

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from graphopt.analyses import same_dims
+from graphopt.analyses import SENSITIVITIES, same_dims
 from graphopt.analyses.emptiness import may_be_zero
 from graphopt.ir import ABSENT, Node, Value
 from graphopt.pipeline import RulePass, Unit, graph_pass
@@ -158,7 +158,7 @@ def merge_splits(node: Node, edit: Rewriter) -> None:
             edit.replace(old, new)
 
 
-@graph_pass("split-instead-of-slices", needs=("shapes",))
+@graph_pass("split-instead-of-slices", needs=("shapes",), preserves=SENSITIVITIES)
 def split_instead_of_slices(unit: Unit) -> None:
     """Replace Slices or Gathers that share out an axis among them by one Split."""
     edit = unit.edit
