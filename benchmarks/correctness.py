@@ -76,12 +76,22 @@ def check(folder: Path, target: Path) -> None:
         raise RuntimeError(f"outputs differ by {error:.2g}")
 
 
-def latency_ratio(folder: Path, target: Path, feed: Feed) -> float:
-    """The result's run time over the original's, with the runtime's own optimizations on."""
+def sessions_of(folder: Path, target: Path) -> list[ort.InferenceSession]:
+    """The result and the original, on one thread, with the runtime's own optimizations on."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    pair = [ort.InferenceSession(str(p), options) for p in (target, folder / MODEL)]
+    return [ort.InferenceSession(str(p), options) for p in (target, folder / MODEL)]
+
+
+def first_output_error(pair: list[ort.InferenceSession], feed: Feed) -> float:
+    """The norm of the difference, over the original's norm."""
+    actual, expected = (session.run(None, feed)[0].astype(float) for session in pair)
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def latency_ratio(pair: list[ort.InferenceSession], feed: Feed) -> float:
+    """The result's run time over the original's."""
     best = [math.inf, math.inf]
     deadline, rounds = time.perf_counter() + LATENCY_SECONDS, 0
     while rounds < LATENCY_ROUNDS or time.perf_counter() < deadline:

@@ -30,6 +30,24 @@ def run(name: str, source: str, target: str) -> None:
                 "session.optimized_model_external_initializers_file_name", "model.data"
             )
             ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        case "ort-int8":
+            from onnxruntime.quantization import quantize_dynamic
+
+            quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "Gather"])
+        case "ort-int4":
+            import onnx
+            from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+            quantizer = MatMulNBitsQuantizer(
+                onnx.load(source), block_size=32, is_symmetric=True, accuracy_level=4
+            )
+            quantizer.process()
+            quantizer.model.save_model_to_file(target)
+        case "ort-float16":
+            import onnx
+            from onnxruntime.transformers.float16 import convert_float_to_float16
+
+            onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
         case "onnx-infer":
             import onnx
 

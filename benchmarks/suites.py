@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import onnx
@@ -18,6 +19,8 @@ from benchmarks.tools import (
     INFER,
     OPTIMIZER_PEERS,
     PEERS,
+    PRECISION_PEERS,
+    PRECISIONS,
     RUN_PASSES,
     SHAPE_PEERS,
     UPGRADE,
@@ -87,7 +90,9 @@ def opset23(sitting: Sitting) -> Iterator[Result]:
 
 
 def inspect_latency(folder: Path, feed: Feed, result: Result, target: Path) -> None:
-    result.figures["latency"] = correctness.latency_ratio(folder, target, feed)
+    result.figures["latency"] = correctness.latency_ratio(
+        correctness.sessions_of(folder, target), feed
+    )
 
 
 def latency(sitting: Sitting) -> Iterator[Result]:
@@ -95,6 +100,23 @@ def latency(sitting: Sitting) -> Iterator[Result]:
     for folder in sitting.folders:
         inspect = partial(inspect_latency, folder, feeds_of(folder)[0])
         yield from sitting.track.race(folder.name, folder / MODEL, tools, 1, inspect)
+
+
+def inspect_precision(folder: Path, result: Result, target: Path) -> None:
+    pair, feeds = correctness.sessions_of(folder, target), feeds_of(folder)
+    result.figures.update(
+        latency=geometric_mean(correctness.latency_ratio(pair, feed) for feed in feeds),
+        error=max(correctness.first_output_error(pair, feed) for feed in feeds),
+        file_mb=stored_bytes(target) / 1e6,
+    )
+
+
+def precision(sitting: Sitting) -> Iterator[Result]:
+    tools = sitting.choose([*PRECISIONS, *PRECISION_PEERS])
+    for folder in sitting.folders:
+        if folder.name in FLOAT_TRANSFORMERS and folder.name != DECODER:
+            inspect = partial(inspect_precision, folder)
+            yield from sitting.track.race(folder.name, folder / MODEL, tools, 1, inspect)
 
 
 def decoder_feed(folder: Path, batch: int, cached: int, new: int) -> Feed:
@@ -188,5 +210,5 @@ def large(sitting: Sitting) -> Iterator[Result]:
 
 SUITES: dict[str, Callable[[Sitting], Iterator[Result]]] = {
     suite.__name__: suite
-    for suite in (optimize, shapes, latency, decoding, opset23, scaling, large)
+    for suite in (optimize, shapes, latency, precision, decoding, opset23, scaling, large)
 }

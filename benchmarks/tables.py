@@ -45,6 +45,13 @@ FIGURES = {
         PEAK,
     ),
     "latency": (Figure("latency", "Run time over the original's", ".3f", "geometric mean"),),
+    "precision": (
+        Figure("latency", "Run time over the original's", ".2f", "geometric mean"),
+        Figure("error", "Relative error", ".2g"),
+        Figure("file_mb", "File size, MB", ".0f"),
+        SECONDS,
+        PEAK,
+    ),
     "decoding": (Figure("latency", "Run time over the original's", ".3f"),),
     "opset23": (NODES, OVER_BEST),
     "scaling": (

@@ -8,7 +8,13 @@ FOR_RUNTIME = "graphopt run-passes --target onnxruntime"
 INFER = "graphopt infer"
 OPTIMIZER_PEERS = ("ort-basic", "onnxscript", "onnxslim", "onnxsim", "onnxoptimizer")
 SHAPE_PEERS = ("onnx-infer", "ort-symbolic", "onnx-shape-inference")
-PEERS = OPTIMIZER_PEERS + SHAPE_PEERS
+PRECISION_PEERS = ("ort-int8", "ort-int4", "ort-float16")
+PEERS = OPTIMIZER_PEERS + SHAPE_PEERS + PRECISION_PEERS
+PRECISIONS = (
+    f"{RUN_PASSES} --precision int8",
+    f"{FOR_RUNTIME} --precision int4",
+    f"{RUN_PASSES} --precision float16",
+)
 
 
 def command(tool: str, graphopt: Path, peers: Path, source: Path, target: Path) -> list[str | Path]:
