@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from benchmarks.runtimes.probes import Probe, Snippet, w, x
-from benchmarks.runtimes.samples import CUBE, CUTTING
+from benchmarks.runtimes.samples import BINARY, CUBE, CUTTING, VECTORS
 from graphopt.ir import DType
 
 
@@ -20,7 +20,12 @@ _ERF = "d = Div(x, root)  e = Erf(d)"
 _BIASED = "m = MatMul(x, k)  y = Add(m, c)"
 _PEAKLESS = "t = ReduceMax<axes=[1]>(x)  d = Sub(x, t)  e = Exp(d)"
 
-# OpenCV's importer fuses patterns, and trips over what nearly is one.
+_CHOICE = """(float[2,3] x, float f) => (float[2,3] a, float[2,3] y) {{
+    a = Neg(x)  c = Greater(f, f)
+    y = If(c) <then_branch = t () => (float[2,3] p) {{ p = {}(a) }},
+               else_branch = e () => (float[2,3] q) {{ q = {}(a) }}> }}"""
+
+# Importers fuse patterns, and trip over what nearly is one.
 NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
     "Add": [
         (
@@ -68,6 +73,23 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
         )
         for last, first in (("<axes=[2]>(e)", "<axes=[1]>(s)"), ("(e, last)", "(s, first)"))
     ],
+    "If": [
+        (f"source({branch}) = Identity and returned(captures)", Snippet(_CHOICE.format(*bodies)))
+        for branch, bodies in (
+            ("then_branch", ("Identity", "Abs")),
+            ("else_branch", ("Abs", "Identity")),
+        )
+    ],
+    "Loop": [
+        (
+            "computed(cond) and stored(body) != bool",
+            Snippet(
+                """(float[2] x, float f) => (float[2] y) <int64 n = {1}> { c = Greater(f, f)
+                y = Loop(n, c, x) <body = b (int64 i, bool go, float[2] a) => (bool on, float[2] r)
+                { on = Constant<value=bool {1}>()  r = Constant<value=float[2] {1, 2}>() }> }"""
+            ),
+        )
+    ],
     "Mul": [
         (
             "constant(A) and source(B) = Mul.Add.Erf",
@@ -90,7 +112,29 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
             ),
         )
     ],
+    # The queries of an attention with as many heads as tokens.
+    "Transpose": [
+        (
+            "source() = Reshape and rank() = 4 and not broadcast()",
+            Snippet(
+                """(float[1,2,8] x, float[1,2,4,3] k, float[1,2,3,4] v) => (float[1,2,2,4] y)
+                <float two = {2}, int64[4] heads = {1, 2, 2, 4}> {
+                r = Reshape(x, heads)  q = Transpose<perm=[0,2,1,3]>(r)  m = MatMul(q, k)
+                d = Div(m, two)  s = Softmax<axis=3>(d)  y = MatMul(s, v) }"""
+            ),
+        )
+    ],
 }
+
+# OpenCV holds a vector as a row or as a column, depending on what made it.
+_LINE = """(float[3,3] x, float[3] v) => (float[3] y) <int64 i = {{1}}, float c = {{2}}>
+    {{ row = Gather(x, i)  a = Abs(row)  low = Less(v, c)  r = {}  y = Cast<to=1>(r) }}"""
+_CALLS = {"Mod": "Mod<fmod=1>(a, {})", "Where": "Where(low, a, {})"}
+for op_type in (*BINARY.split(), *_CALLS):
+    calls = [_CALLS.get(op_type, op_type + "(a, {})").format(other) for other in "vc"]
+    NEIGHBOURS.setdefault(op_type, []).extend(
+        (VECTORS, Snippet(_LINE.format(call))) for call in calls
+    )
 
 # ONNX has no case that ends in one of these.
 _SEQUENCES = _snippet(
@@ -117,6 +161,10 @@ EVERYWHERE = {
 }
 INTERFACES = {
     "unused input": Snippet("(float[2,3] x, float[2,3] u) => (float[2,3] y) { y = Neg(x) }"),
+    "computed default": Snippet(
+        "(float[2,3] x, float[2,3] d = {1, 2, 3, 4, 5, 6}) => (float[2,3] y) "
+        "{ n = Neg(d)  y = Add(x, n) }"
+    ),
     "constant output": Snippet(
         "(float[2,3] x) => (float[2,3] y, float[2] c) "
         "{ y = Neg(x)  c = Constant<value=float[2] {1, 2}>() }"

@@ -168,7 +168,8 @@ def _probed(
     refused = [
         t for t, own in zip(refused, clauses, strict=True) if not any(c < own for c in clauses)
     ]
-    return entry | ({"forbid-form": list(dict.fromkeys(refused))} if refused else {})
+    in_order = [text for text in dict(variants) if text in refused]
+    return entry | ({"forbid-form": in_order} if refused else {})
 
 
 def _trials(op_type: str, opset: int) -> list[Trial]:

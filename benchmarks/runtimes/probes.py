@@ -125,7 +125,9 @@ class Snippet(NamedTuple):
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
             return None
         random = np.random.default_rng(0)
-        shapes = {v.name: v.type.tensor_type.shape.dim for v in model.graph.input}
+        defaults = {tensor.name for tensor in model.graph.initializer}
+        fed = [value for value in model.graph.input if value.name not in defaults]
+        shapes = {value.name: value.type.tensor_type.shape.dim for value in fed}
         feed = {n: random.uniform(-3, 3, [d.dim_value for d in dims]) for n, dims in shapes.items()}
         return Trial(model, {name: np.array(array, np.float32) for name, array in feed.items()})
 

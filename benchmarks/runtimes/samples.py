@@ -32,7 +32,9 @@ def form(text: str, *operands: Any, **settings: Any) -> None:
 IMAGE, CUBE, ROWS = x(2, 4, 6, 6), x(2, 3, 4), x(3, 4)
 MASK = np.arange(24).reshape(2, 3, 4) % 5 < 2
 VECTOR_IN_MATRIX = "computed_rank(inputs) = 1 and rank(outputs) > 1"
-VECTOR_AND_CONSTANT = "rank(outputs) = 1 and constant(inputs) and not size(inputs) = 1"
+VECTORS = "rank(outputs) = 1 and not size(outputs) = 1"
+STRETCHED_BLOCK = "broadcast(inputs) and rank(outputs) > 2 and not size(inputs) = 1"
+BINARY = "Add Sub Mul Div Max Min Sum Mean Pow Equal Less Greater LessOrEqual GreaterOrEqual"
 U8, I8 = np.uint8, np.int8
 
 # Elementwise
@@ -58,6 +60,7 @@ form(f"{CUTTING} and not source() = Floor", to=int(DType.INT64))
 for narrow in (DType.UINT8, DType.INT8):
     form(f"integer() and type(outputs) = {narrow}", Fed([[300, -200]]), to=int(narrow))
 form("type() != bool and type(outputs) = bool", to=int(DType.BOOL))
+form("type(outputs) = float8_e4m3fn", Fed([[1e6, -1e6]]), to=int(DType.FLOAT8E4M3FN))
 plain("CastLike", CUBE, Fed([1.0]))
 plain("PRelu", IMAGE, w(4, 1, 1))
 form("rank() < 4 and size(slope) > 1", CUBE, w(4))
@@ -65,7 +68,7 @@ form("computed(slope)", IMAGE, x(4, 1, 1))
 form("rank(slope) = 1 and size(slope) > 1", x(2, 4, 4, 4), w(4))
 
 for names, settings in (
-    ("Add Sub Mul Div Max Min Sum Mean Pow Equal Less Greater LessOrEqual GreaterOrEqual", {}),
+    (BINARY, {}),
     ("And Or Xor BitwiseAnd BitwiseOr BitwiseXor", {}),
     ("Mod", {"fmod": 1}),
     ("BitShift", {"direction": "LEFT"}),
@@ -73,16 +76,17 @@ for names, settings in (
     plain(names, x(2, 3, 4, low=0.5), x(2, 3, 4, low=0.5), **settings)
     form("constant(inputs)", x(2, 3, 4, low=0.5), w(3, 1, low=0.5))
     form("broadcast(inputs)", x(2, 1, 4, low=0.5), x(3, 1, low=0.5))
+    form(STRETCHED_BLOCK, x(2, 3, 4, low=0.5), x(2, 1, 4, low=0.5))
     form(VECTOR_IN_MATRIX, x(4, 4, low=0.5), x(4, low=0.5))
     form(VECTOR_IN_MATRIX, Fed([[1.0, 2.0], [2.0, 2.0]]), Fed([1.0, 2.0]))
-    form(VECTOR_AND_CONSTANT, x(4, low=0.5), w(4, low=0.5))
+    form(VECTORS, x(4, low=0.5), w(4, low=0.5))
     form("fmod = 1", CUBE, CUBE, fmod=1)
     form("count(inputs) > 2", CUBE, CUBE, CUBE)
     form("count(inputs) > 2 and broadcast(inputs)", CUBE, x(1, 3, 1), CUBE)
     form("integer(inputs) and constant(inputs)", CUBE, w(3, 1), dtype=DType.INT64)
 plain("Where", Fed(MASK), CUBE, CUBE)
 form(VECTOR_IN_MATRIX, Fed(MASK[0, :, :3]), x(3, 3), x(3))
-form(VECTOR_AND_CONSTANT, Fed(MASK[0, 0]), x(4), w(4))
+form(VECTORS, Fed(MASK[0, 0]), x(4), w(4))
 form("broadcast(inputs)", Fed(MASK[:, :1]), w(), CUBE)
 form("integer() and constant(inputs)", Fed(MASK), w(1), CUBE, dtype=DType.INT64)
 
@@ -103,6 +107,7 @@ plain("Squeeze", x(2, 1, 3, 1), axes=[1])
 form("len(axes) > 1", axes=[1, 3])
 form("axes < 0", axes=[-1])
 form("not given(axes)", axes=None)
+form("not given(axes) and dynamic()", x(2, 1, 3), axes=None, dynamic=True, then="Add")
 form("rank(outputs) = 0", x(1, 1), axes=[0, 1])
 plain("Unsqueeze", CUBE, axes=[1])
 form("len(axes) > 1", axes=[0, 2])
@@ -145,6 +150,7 @@ for mode in ("reflect", "edge", "wrap"):
     form(f"mode = {mode}", mode=mode)
     form(f"mode = {mode} and rank() != 4", CUBE, pads=[0, 0, 1, 0, 0, 2], mode=mode)
 form("pads < 0", pads=[0, 0, -1, 2, 0, 0, 2, 1])
+form("size(outputs) = 0", ROWS, pads=[-1, 0, -2, 1])
 form("given(axes)", pads=[1, 2], axes=[2])
 form("constant_value != 0", constant_value=Same(2))
 form("computed(pads)", pads=Fed([0, 0, 1, 2, 0, 0, 2, 1]))
@@ -204,6 +210,7 @@ form("len(axes) > 1 and size(outputs) = 1", x(2, 2, low=0.5), axes=[0, 1])
 form("rank() = 1 and axes < 0", x(4, low=0.5), axes=[-1])
 form("dim(axes) = 1", x(1, 3, 2, low=-3, high=-0.5), axes=[0])
 form("computed(axes)", axes=Fed([1]))
+form("size() = 0", x(2, 0, 4))
 form("keepdims = 0", keepdims=0)
 form("not given(axes)", axes=None)
 plain("ArgMax ArgMin", CUBE, axis=1)
@@ -225,6 +232,7 @@ plain("LayerNormalization", CUBE, w(4), w(4))
 form("not given(B)", CUBE, w(4))
 form("back(axis) != -1", CUBE, w(3, 4), w(3, 4), axis=1)
 form("computed(Scale)", CUBE, x(4), w(4))
+form("computed(B)", CUBE, w(4), x(4))
 form("count(outputs) > 1", outputs=3)
 plain("RMSNormalization", CUBE, w(4))
 form("back(axis) != -1", CUBE, w(3, 4), axis=1)
@@ -259,6 +267,9 @@ form("rank(inputs) < 2", x(4), x(4), equation="i,i")
 plain("Attention", x(1, 2, 3, 4), x(1, 2, 5, 4), x(1, 2, 5, 4))
 form("given(attn_mask)", attn_mask=x(3, 5))
 form("is_causal = 1", is_causal=1)
+_PAST = {"past_key": x(1, 2, 4, 4), "past_value": x(1, 2, 4, 4), "outputs": 3}
+form("is_causal = 1 and given(past_key)", is_causal=1, **_PAST)
+form("is_causal = 1 and given(past_key)", is_causal=1, attn_mask=x(3, 9), **_PAST)
 form("rank() = 3", CUBE, CUBE, CUBE, q_num_heads=2, kv_num_heads=2)
 plain("RotaryEmbedding", x(1, 2, 3, 4), x(1, 3, 2), x(1, 3, 2))
 form("interleaved = 1", interleaved=1)
@@ -284,6 +295,7 @@ plain("MaxPool AveragePool LpPool", IMAGE, kernel_shape=[3, 3], strides=[2, 2])
 form("pads > 0", pads=[1, 1, 1, 1])
 form("pads > 0", pads=[1, 1, 1, 1], producer="pytorch")
 form("ceil_mode = 1", ceil_mode=1)
+form("ceil_mode = 1 and overshoots(strides)", ceil_mode=1, kernel_shape=[1, 1])
 form("dilations > 1", dilations=[2, 2])
 form("count_include_pad = 1 and pads > 0", count_include_pad=1, pads=[1, 1, 1, 1])
 form("count(outputs) > 1", outputs=2)
@@ -303,6 +315,14 @@ form("rank() = 3", CUBE, scales=[1.0, 1.0, 2.0])
 form("computed(sizes)", scales=np.zeros(0), sizes=Fed([2, 4, 12, 12]))
 form("given(axes)", scales=[2.0, 2.0], axes=[2, 3])
 form("antialias = 1", mode="linear", antialias=1, scales=[1.0, 1.0, 0.5, 0.5])
+form("mode = cubic and exclude_outside = 1", mode="cubic", exclude_outside=1)
+form(
+    "keep_aspect_ratio_policy != stretch",
+    scales=np.zeros(0),
+    sizes=[9, 12],
+    axes=[2, 3],
+    keep_aspect_ratio_policy="not_larger",
+)
 _WAY = "coordinate_transformation_mode"
 _UNEVEN: list[tuple[str, dict[str, Any]]] = [
     ("sizes", {"scales": np.zeros(0), "sizes": [2, 4, 9, 10]}),
@@ -340,6 +360,11 @@ form(
     mode="linear",
 )
 plain("GridSample", IMAGE, Fed(np.linspace(-1, 1, 36).reshape(2, 3, 3, 2)))
+form("rank() = 5", x(1, 2, 3, 3, 3), Fed(np.linspace(-1, 1, 24).reshape(1, 2, 2, 2, 3)))
+plain("Col2Im", x(1, 5, 5), [5, 5], [1, 5])
+form("size(image_shape) != 2", x(1, 10, 12), [3, 4, 5], [1, 1, 5])
+plain("DFT", x(1, 4, 6, 1), axis=1)
+form("front(axis) != 1", axis=2)
 
 for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
     both = w(2, 5 * gates, 4), w(2, 5 * gates, 5), w(2, 10 * gates)
@@ -354,6 +379,7 @@ for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
     form("computed(initial_h)", initial_h=x(1, 2, 5))
     form("given(sequence_lens)", sequence_lens=np.array([3, 2], np.int32))
     form("linear_before_reset = 1", linear_before_reset=1)
+form("given(P)", P=w(1, 15))
 
 plain("MaxRoiPool", IMAGE, [[0.0, 0.0, 0.0, 4.0, 4.0]], pooled_shape=[2, 2])
 

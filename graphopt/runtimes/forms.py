@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphopt.findings import UsageError
-from graphopt.ir import ABSENT, DType, Node, Value
+from graphopt.ir import ABSENT, DType, Graph, Node, Value
 from graphopt.ops import Fact
 from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
 from graphopt.ops.core.signatures import attribute_of, schema_of
@@ -45,6 +45,10 @@ class _Subject(NamedTuple):
         node = self.node
         if self.name in ("", "inputs", "outputs"):
             given = getattr(node, self.name) if self.name else [data_of(node)]
+        elif self.name == "captures":
+            given = node.captures()
+        elif isinstance(body := node.attributes.get(self.name), Graph):
+            given = body.outputs
         else:
             schema = schema_of(node)
             names = [formal.name for formal in schema.inputs] if schema else []
@@ -78,6 +82,12 @@ class _Subject(NamedTuple):
         pads = self.value()
         return [pads[: len(pads) // 2] != pads[len(pads) // 2 :]]
 
+    def overshoots(self) -> list[bool]:
+        """Whether a window can start behind the image, once the count of them is rounded up."""
+        kernel = self.node.attributes.get("kernel_shape", ())
+        after = self.node.attributes.get("pads", ())[len(kernel) :] or [0] * len(kernel)
+        return [step + pad > n for step, pad, n in zip(self.value(), after, kernel, strict=False)]
+
 
 def _chains(values: Sequence[Value], depth: int) -> Iterator[str]:
     """The operators that lead to these values, from the last one back: 'Mul', 'Mul.Add', ..."""
@@ -109,6 +119,7 @@ TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "shared": lambda x: [len(v.uses) > 1 for v in x.tensors() if x.fact(v).constant is not None],
     "returned": lambda x: [user.is_sink for value in x.tensors() for user in value.users],
     "uneven": _Subject.uneven,
+    "overshoots": _Subject.overshoots,
     "source": lambda x: _chains(x.tensors(), _LONGEST_CHAIN),
 }
 
@@ -144,7 +155,7 @@ class Form(NamedTuple):
     @property
     def names(self) -> list[str]:
         """The inputs and attributes that it speaks of."""
-        return [c.name for c in self.clauses if c.name not in ("", "inputs", "outputs")]
+        return [c.name for c in self.clauses if c.name not in ("", "inputs", "outputs", "captures")]
 
     def describes(self, node: Node, fact: FactOf) -> bool:
         return all(clause.holds(node, fact) for clause in self.clauses)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from graphopt.findings import Code, Finding
-from graphopt.ir import Graph, Value
+from graphopt.ir import ABSENT, Graph, Node, Value
 from graphopt.ops.core.traits import MEASURES
 from graphopt.runtimes.forms import FactOf
 from graphopt.runtimes.target import Target
@@ -37,9 +37,22 @@ def _constant_outputs(graph: Graph) -> Iterator[tuple[str, str]]:
             yield port.name, "leave it out with --outputs"
 
 
+def _computed_defaults(graph: Graph) -> Iterator[tuple[str, str]]:
+    """A runtime that takes a default for a constant then has a node of nothing but constants."""
+    for value in graph.inputs:
+        readers = (user for user in value.users if not user.is_sink)
+        if value.initializer is not None and any(map(_reads_only_stored, readers)):
+            yield value.name, "make it a constant with --freeze-initializers"
+
+
+def _reads_only_stored(node: Node) -> bool:
+    return all(value is ABSENT or value.initializer is not None for value in node.inputs)
+
+
 FLAWS: dict[str, Callable[[Graph], Iterator[tuple[str, str]]]] = {
     "unused input": _unused_inputs,
     "constant output": _constant_outputs,
+    "computed default": _computed_defaults,
 }
 
 

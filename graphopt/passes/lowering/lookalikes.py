@@ -40,6 +40,16 @@ def constants_of_its_own(node: Node, edit: Builder) -> Value | None:
     return edit.copy(node, [edit.Identity(x) if x in shared else x for x in node.inputs]).output
 
 
+@lowering("Transpose")
+def transpose_behind_a_new_axis(node: Node, edit: Builder) -> Value | None:
+    """Transpose(Reshape(x)) -> Squeeze(Transpose(Unsqueeze(Reshape(x))))"""
+    (x,), perm = node.inputs, node.attributes.get("perm")
+    if perm is None or not x.produced_by("Reshape"):
+        return None
+    moved = edit.Transpose(edit.unsqueeze(x, [0]), perm=[0, *(axis + 1 for axis in perm)])
+    return edit.Squeeze(moved, axes=[0])
+
+
 @lowering("Max", "Min")
 def two_at_a_time(node: Node, edit: Builder) -> Value | None:
     """Max(a, b, c) -> Max(Max(a, b), c)"""
