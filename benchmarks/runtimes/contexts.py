@@ -16,6 +16,14 @@ def _snippet(nodes: str, more_outputs: str = "") -> Snippet:
     )
 
 
+def _attention(queries: str, last: str) -> Snippet:
+    return Snippet(
+        f"""(float[3,2,8] x, float[3,2,4,3] k, float[3,2,3,4] v) => (float[3,2,2,4] y)
+        <float two = {{2}}, int64[4] heads = {{3, 2, 2, 4}}> {{ {queries}  m = MatMul(q, k)
+        d = Div(m, two)  s = Softmax<axis=3>(d)  a = MatMul(s, v)  y = {last}(a) }}"""
+    )
+
+
 _ERF = "d = Div(x, root)  e = Erf(d)"
 _BIASED = "m = MatMul(x, k)  y = Add(m, c)"
 _PEAKLESS = "t = ReduceMax<axes=[1]>(x)  d = Sub(x, t)  e = Exp(d)"
@@ -112,17 +120,16 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
             ),
         )
     ],
-    # The queries of an attention with as many heads as tokens.
+    # OpenVINO takes the swap of heads and tokens for nothing, where they are as many.
     "Transpose": [
         (
             "source() = Reshape and rank() = 4 and not broadcast()",
-            Snippet(
-                """(float[1,2,8] x, float[1,2,4,3] k, float[1,2,3,4] v) => (float[1,2,2,4] y)
-                <float two = {2}, int64[4] heads = {1, 2, 2, 4}> {
-                r = Reshape(x, heads)  q = Transpose<perm=[0,2,1,3]>(r)  m = MatMul(q, k)
-                d = Div(m, two)  s = Softmax<axis=3>(d)  y = MatMul(s, v) }"""
-            ),
-        )
+            _attention("r = Reshape(x, heads)  q = Transpose<perm=[0,2,1,3]>(r)", "Identity"),
+        ),
+        (
+            "source() = MatMul.Softmax and rank() = 4 and not broadcast()",
+            _attention("q = Reshape(x, heads)", "Transpose<perm=[0,2,1,3]>"),
+        ),
     ],
 }
 
@@ -168,5 +175,9 @@ INTERFACES = {
     "constant output": Snippet(
         "(float[2,3] x) => (float[2,3] y, float[2] c) "
         "{ y = Neg(x)  c = Constant<value=float[2] {1, 2}>() }"
+    ),
+    "empty constant output": Snippet(
+        "(float[2,3] x) => (float[2,3] y, float[2,0] c) "
+        "{ y = Neg(x)  c = Constant<value=float[2,0] {}>() }"
     ),
 }

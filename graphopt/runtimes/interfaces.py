@@ -18,13 +18,13 @@ def _fed(graph: Graph) -> list[Value]:
     return [value for value in graph.inputs if value.initializer is None]
 
 
-def _unused_inputs(graph: Graph) -> Iterator[tuple[str, str]]:
+def _unused_inputs(graph: Graph, fact: FactOf) -> Iterator[tuple[str, str]]:
     for value in _fed(graph):
         if not value.uses:
             yield value.name, "pin it with --value, which takes it out"
 
 
-def _constant_outputs(graph: Graph) -> Iterator[tuple[str, str]]:
+def _constant_outputs(graph: Graph, fact: FactOf) -> Iterator[tuple[str, str]]:
     varying = set(_fed(graph))
     for node in graph:
         if node.key not in MEASURES and (
@@ -37,7 +37,13 @@ def _constant_outputs(graph: Graph) -> Iterator[tuple[str, str]]:
             yield port.name, "leave it out with --outputs"
 
 
-def _computed_defaults(graph: Graph) -> Iterator[tuple[str, str]]:
+def _empty_constant_outputs(graph: Graph, fact: FactOf) -> Iterator[tuple[str, str]]:
+    ports = zip(graph.ports, graph.outputs, strict=True)
+    if empty := {port.name for port, value in ports if fact(value).size == 0}:
+        yield from (flaw for flaw in _constant_outputs(graph, fact) if flaw[0] in empty)
+
+
+def _computed_defaults(graph: Graph, fact: FactOf) -> Iterator[tuple[str, str]]:
     """A runtime that takes a default for a constant then has a node of nothing but constants."""
     for value in graph.inputs:
         readers = (user for user in value.users if not user.is_sink)
@@ -49,9 +55,10 @@ def _reads_only_stored(node: Node) -> bool:
     return all(value is ABSENT or value.initializer is not None for value in node.inputs)
 
 
-FLAWS: dict[str, Callable[[Graph], Iterator[tuple[str, str]]]] = {
+FLAWS: dict[str, Callable[[Graph, FactOf], Iterator[tuple[str, str]]]] = {
     "unused input": _unused_inputs,
     "constant output": _constant_outputs,
+    "empty constant output": _empty_constant_outputs,
     "computed default": _computed_defaults,
 }
 
@@ -62,7 +69,7 @@ def flaws_of(graph: Graph, target: Target, fact: FactOf) -> Iterator[Finding]:
             reason = f"{target.name} takes no input of type {dtype}, such as '{value.name}'"
             yield _error(value.name, reason, "give it another type with --dtype")
     for kind in target.interfaces:
-        for name, cure in FLAWS[kind](graph):
+        for name, cure in FLAWS[kind](graph, fact):
             yield _error(name, f"{target.name} takes no {kind}, such as '{name}'", cure)
 
 

@@ -226,23 +226,18 @@ def _as_constants(tensors: dict[Value, Tensor], node: Node, edit: Rewriter) -> l
         tensor = tensors.get(value) if value.uses else None
         if tensor is None:
             results.append(None)
-        elif _needs_node(value, tensor) and edit.opset >= 9:  # Before, Constant holds only floats.
+        elif _is_output(value) and edit.opset >= 9:  # Before that, Constant holds only floats.
             results.append(edit.add("Constant", value=tensor))
         else:
             results.append(edit.constant(tensor))
     return results
 
 
-def _needs_node(value: Value, tensor: Tensor) -> bool:
-    """An output is a Constant node, unless it is empty: OpenVINO would read that as a scalar."""
-    return _is_output(value) and tensor.size > 0
-
-
 def _lift(node: Node, edit: Rewriter) -> None:
     """The variable itself becomes an initializer, so that its users and its fact stay."""
     value = node.output
     tensor = edit.fact(value).constant
-    if tensor is None or type(tensor) is SparseTensor or node.pinned or _needs_node(value, tensor):
+    if tensor is None or type(tensor) is SparseTensor or node.pinned or _is_output(value):
         return
     if node.graph.owner is not None and edit.model.ir_version < 4:
         return  # It would have to be listed among the subgraph's inputs.

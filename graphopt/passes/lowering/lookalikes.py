@@ -42,9 +42,9 @@ def constants_of_its_own(node: Node, edit: Builder) -> Value | None:
 
 @lowering("Transpose")
 def transpose_behind_a_new_axis(node: Node, edit: Builder) -> Value | None:
-    """Transpose(Reshape(x)) -> Squeeze(Transpose(Unsqueeze(Reshape(x))))"""
+    """Transpose(x) -> Squeeze(Transpose(Unsqueeze(x)))"""
     (x,), perm = node.inputs, node.attributes.get("perm")
-    if perm is None or not x.produced_by("Reshape"):
+    if perm is None or edit.target.forbids(node.key):
         return None
     moved = edit.Transpose(edit.unsqueeze(x, [0]), perm=[0, *(axis + 1 for axis in perm)])
     return edit.Squeeze(moved, axes=[0])
