@@ -10,7 +10,7 @@ from graphopt.ir import DType
 def _snippet(nodes: str, more_outputs: str = "") -> Snippet:
     return Snippet(
         f"""(float[2,2,2] x) => (float[2,2,2] y{more_outputs})
-        <float one = {{1}}, float half = {{0.5}}, float root = {{1.4142135}},
+        <float one = {{1}}, float two = {{2}}, float half = {{0.5}}, float root = {{1.4142135}},
         float a = {{0.044715}}, float[2] c = {{1, 2}}, float[2,2] k = {{1, 2, 3, 5}},
         int64[1] first = {{1}}, int64[1] last = {{2}}, int64[2] both = {{1, 2}}> {{ {nodes} }}"""
     )
@@ -102,7 +102,18 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
         (
             "constant(A) and source(B) = Mul.Add.Erf",
             _snippet(f"{_ERF}  s = Add(e, one)  m = Mul(x, s)  y = Mul(half, m)"),
-        )
+        ),
+        *(
+            (
+                "source(inputs) = Div.Sqrt.Add.ReduceMean and not rank(inputs) = 1",
+                _snippet(
+                    f"m = ReduceMean{mean.format('x')}  d = Sub(x, m)  "
+                    f"p = Pow(d, two)  v = ReduceMean{mean.format('p')}  e = Add(v, a)  "
+                    "s = Sqrt(e)  n = Div(d, s)  g = Mul(n, x)  y = Add(g, x)"
+                ),
+            )
+            for mean in ("<axes=[2]>({})", "({}, last)")
+        ),
     ],
     "ReduceSum": [
         (

@@ -11,6 +11,7 @@ from graphopt.ops.core.traits import MEASURES
 from graphopt.runtimes.forms import FactOf
 from graphopt.runtimes.target import Target
 
+_FREEZE = "make it a constant with --freeze-initializers"
 _FROM_SIZES = re.compile(r"(dynamic|computed)\(")
 
 
@@ -48,7 +49,7 @@ def _computed_defaults(graph: Graph, fact: FactOf) -> Iterator[tuple[str, str]]:
     for value in graph.inputs:
         readers = (user for user in value.users if not user.is_sink)
         if value.initializer is not None and any(map(_reads_only_stored, readers)):
-            yield value.name, "make it a constant with --freeze-initializers"
+            yield value.name, _FREEZE
 
 
 def _reads_only_stored(node: Node) -> bool:
@@ -64,10 +65,11 @@ FLAWS: dict[str, Callable[[Graph, FactOf], Iterator[tuple[str, str]]]] = {
 
 
 def flaws_of(graph: Graph, target: Target, fact: FactOf) -> Iterator[Finding]:
-    for value in _fed(graph) if target.input_types else ():
+    for value in graph.inputs if target.input_types else ():
         if (dtype := fact(value).dtype) and dtype not in (target.input_types or ()):
             reason = f"{target.name} takes no input of type {dtype}, such as '{value.name}'"
-            yield _error(value.name, reason, "give it another type with --dtype")
+            cure = "give it another type with --dtype" if value.initializer is None else _FREEZE
+            yield _error(value.name, reason, cure)
     for kind in target.interfaces:
         for name, cure in FLAWS[kind](graph, fact):
             yield _error(name, f"{target.name} takes no {kind}, such as '{name}'", cure)

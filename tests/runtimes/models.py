@@ -1,4 +1,4 @@
-"""Models in forms that OpenCV 4 refuses or gets wrong, one for each lowering that cures that."""
+"""Models in forms that a runtime refuses or gets wrong, one for each lowering that cures that."""
 
 import numpy as np
 from onnx import numpy_helper
@@ -46,6 +46,18 @@ FOR_OPENCV = {
     "vector in a matrix": _model("float[4,4] x, float[4] v", 2, "y = Sub(x, v)"),
     "vector and constant": _model("float[4] x", 1, "y = Mul(x, k)", k=(4,)),
     "vector product": _model(ROWS, 1, "y = MatMul(x, k)", k=(4,)),
+    "row and vector": _model(f"{ROWS}, float[4] v", 1, "r = Gather(x, i) y = Add(v, r)", i=1),
+    "stretched minimum": _model(f"{STEPS}, float[3,1,4] v", 3, "y = Min(x, v)"),
+    "computed bias": _model(f"{STEPS}, float[4] b", 3, "y = LayerNormalization(x, k, b)", k=(4,)),
+    "scale for each sample": _model(
+        f"{STEPS}, float[3,1,1] g",
+        3,
+        "m = ReduceMean(x, a) d = Sub(x, m) p = Pow(d, two) v = ReduceMean(p, a) e = Add(v, k) "
+        "s = Sqrt(e) n = Div(d, s) t = Mul(n, g) y = Add(t, g)",
+        a=[2],
+        two=2.0,
+        k=0.1,
+    ),
     "softmax of a vector": _model("float[4] x", 1, "y = Softmax(x)"),
     "constant rows": _model(STEPS, 3, "y = Concat<axis=0>(x, k)", k=(1, 2, 4)),
     "constant twice": _model(ROWS, 2, "y = Concat<axis=1>(k, x, k)", k=(3, 1)),
@@ -86,3 +98,35 @@ FOR_OPENCV = {
         b=(1, 24),
     ),
 }
+
+_ATTEND = "m = MatMul(q, k) d = Div(m, two) s = Softmax(d) a = MatMul(s, v)"
+_HEADS = "float[3,2,8] x, float[3,2,4,3] k, float[3,2,3,4] v"
+_SWAP = "Transpose<perm=[0,2,1,3]>"
+
+FOR_OPENVINO = {
+    **{
+        f"as many heads as tokens, swapped {where}": _model(
+            _HEADS,
+            4,
+            f"r = Reshape(x, h) q = {before}(r) {_ATTEND} y = {after}(a)",
+            h=[3, 2, 2, 4],
+            two=2.0,
+        )
+        for where, before, after in (
+            ("before", _SWAP, "Identity"),
+            ("after", "Identity", _SWAP),
+            ("twice", _SWAP, _SWAP),
+        )
+    },
+    "output through a branch": parse(
+        """(float[2] x, bool c) => (float[2] a, float[2] y) { a = Neg(x) y = If(c) <
+        then_branch = t () => (float[2] p) { p = Identity(a) },
+        else_branch = e () => (float[2] q) { q = Sin(a) }> }""",
+        18,
+    ),
+    "window behind the image": _model(
+        "float[1,2,6,6] x", 4, "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)"
+    ),
+}
+
+LOWERED = {"opencv4": FOR_OPENCV, "openvino": FOR_OPENVINO}

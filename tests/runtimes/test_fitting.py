@@ -9,7 +9,7 @@ from graphopt.findings import UsageError
 from graphopt.runtimes import process
 from tests.commands import as_json, saved
 from tests.rewriting import assert_same_results, operators
-from tests.runtimes.models import FOR_OPENCV
+from tests.runtimes.models import LOWERED
 from tests.support import parse
 
 
@@ -19,12 +19,42 @@ def written(text, opset=18, **options):
     return result.to_proto()
 
 
-@pytest.mark.parametrize("name", FOR_OPENCV)
-def test_what_opencv_refuses_is_replaced(name):
-    original = FOR_OPENCV[name]
-    assert graphopt.infer(original, target="opencv4").report.exit_code == 1
-    result = graphopt.optimize(original, target="opencv4").to_proto()
-    assert graphopt.infer(result, target="opencv4").report.exit_code == 0
+@pytest.mark.parametrize(
+    ("target", "text", "says"),
+    [
+        (
+            "openvino",
+            "(float[2] x) => (float[2] y, int64[0] e) { y = Neg(x) e = Shape<start=1>(x) }",
+            "no empty constant output, such as 'e'",
+        ),
+        (
+            "openvino",
+            "(float[1,N] x) => (float[?] y) { y = Squeeze(x) }",
+            "no Squeeze with not given(axes) and dynamic()",
+        ),
+        (
+            "opencv4",
+            "(float[1,2] x, float[1,2] d = {1, 2}) => (float[1,2] y) { n = Sin(d) y = Add(x, n) }",
+            "no computed default, such as 'd'",
+        ),
+        (
+            "opencv4",
+            "(float[1,2] x, bool d = {1}) => (float[1,2] y) { y = Sin(x) }",
+            "no input of type bool, such as 'd'",
+        ),
+    ],
+)
+def test_what_nothing_cures_is_refused(target, text, says):
+    report = graphopt.optimize(parse(text, 18), target=target).report
+    assert report.exit_code == 1 and says in report.findings[-1].message
+
+
+@pytest.mark.parametrize(("target", "name"), [(t, n) for t in LOWERED for n in LOWERED[t]])
+def test_what_a_runtime_gets_wrong_is_replaced(target, name):
+    original = LOWERED[target][name]
+    assert graphopt.infer(original, target=target).report.exit_code == 1
+    result = graphopt.optimize(original, target=target).to_proto()
+    assert graphopt.infer(result, target=target).report.exit_code == 0
     assert_same_results(original, result, atol=1e-5)
 
 

@@ -31,6 +31,14 @@ def share_of_a_sum(node: Node, edit: Builder) -> Value | None:
     return edit.Div(edit.Neg(a), edit.Neg(b)) if a.produced_by("Exp") else None
 
 
+@lowering("Mul")
+def scale_of_a_quotient(node: Node, edit: Builder) -> Value | None:
+    """(x / deviation) * scale -> -(x / deviation) * -scale"""
+    a, b = node.inputs
+    is_scaling = any(x.produced_by("Div") for x in (a, b)) and not edit.target.forbids("Mul")
+    return edit.Mul(edit.Neg(a), edit.Neg(b)) if is_scaling and edit.dtype(a).is_float else None
+
+
 @lowering("Concat")
 def constants_of_its_own(node: Node, edit: Builder) -> Value | None:
     """Concat(k, x, k) -> Concat(Identity(k), x, Identity(k))"""

@@ -11,7 +11,7 @@ from graphopt.ir import DType
 from graphopt.runtimes import load_target
 from graphopt.runtimes.process import Runtime
 from tests.commands import SAMPLES
-from tests.runtimes.models import FOR_OPENCV
+from tests.runtimes.models import FOR_OPENCV, LOWERED
 from tests.runtimes.sweep import random_cases, verdicts
 from tests.support import parse, runs
 
@@ -36,7 +36,8 @@ def test_a_sample_model_gives_the_same(name, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_lowered_forms_give_the_same(target):
-    cases = [(name, model, first_feed(model)) for name, model in FOR_OPENCV.items()]
+    models = FOR_OPENCV | LOWERED[target]
+    cases = [(name, model, first_feed(model)) for name, model in models.items()]
     assert [each[:3] for each in verdicts(cases, target) if each[1] != "right"] == []
 
 
