@@ -48,7 +48,7 @@ def stretches(value: Value, ask: Queries) -> Iterator[Stretch]:
 
 def _carriers(node: Node, ask: Queries) -> list[int]:
     """The inputs to scale, in order to scale the result."""
-    if node.pinned:
+    if node.protected:
         return []
     if has_trait(node, Trait.MOVES) or node.key == "Neg":
         return [0]

@@ -49,7 +49,7 @@ def uniform(ask: Queries, value: Value) -> Any:
 def mover_of(value: Value) -> Node | None:
     """The producer, if each element of the value is one of its first input's."""
     node = value.producer
-    return node if node and not node.pinned and has_trait(node, Trait.MOVES) else None
+    return node if node and not node.protected and has_trait(node, Trait.MOVES) else None
 
 
 def _decided(ask: Queries, test: Node) -> bool | None:

@@ -17,7 +17,7 @@ class ZeroSigns(Sensitivity):
             return not (self.ask.scalar(node.inputs[1]) or 0) > 0
         if node.key == "Cast":
             return node.attributes.get("to") == DType.STRING
-        is_opaque = "::" in node.key or node.pinned
+        is_opaque = "::" in node.key or node.protected
         return (
             is_opaque or has_trait(node, Trait.SHOWS_ZERO_SIGN) or (node.key, index) == ("Div", 1)
         )

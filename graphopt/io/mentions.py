@@ -49,7 +49,7 @@ def _protect(values: Iterable[Value]) -> None:
         value.mutable = True
         for node in (value.producer, *value.users):
             if node is not None and not node.is_sink:
-                node.pinned = True
+                node.protected = True
 
 
 class Quantization(Listener):

@@ -72,7 +72,7 @@ class _Cloner(AttributeVisitor[Any]):
             name=node.name,
             function=node.function,
         )
-        copy.origin, copy.pinned = node.origin, node.pinned
+        copy.origin, copy.protected = node.origin, node.protected
         if not any(isinstance(value, Reference) for value in node.attributes.values()):
             copy.source = node.source
         return copy

@@ -88,7 +88,7 @@ class Value:
     def produced_by(self, *keys: str) -> Node | None:
         """The producer, if it is one of these operators and a rewrite may look through it."""
         node = self.producer
-        return node if node is not None and node.key in keys and not node.pinned else None
+        return node if node is not None and node.key in keys and not node.protected else None
 
     def replace_uses(self, new: Value) -> None:
         for node, index in list(self.uses):
@@ -116,9 +116,9 @@ class Node:
         "opset",
         "origin",
         "outputs",
-        "pinned",
         "position",
         "previous",
+        "protected",
         "source",
         "subgraphs",
     )
@@ -152,7 +152,7 @@ class Node:
         self.subgraphs = _graphs_in(attributes) if attributes else ()
         self.source: NodeProto | None = None  # Has this operator and these attributes.
         self.origin: NodeProto | None = None  # Has the metadata to write for this node.
-        self.pinned = False  # Touches a mutable value, so passes leave it exactly as it is.
+        self.protected = False  # Touches a mutable value, so passes leave it as it is.
         self.live = False
         for index, value in enumerate(self.outputs):
             if value is not ABSENT:

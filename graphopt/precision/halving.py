@@ -34,7 +34,7 @@ def surroundings(
         if node not in layers
         and node not in others
         and node not in feeding
-        and not node.pinned
+        and not node.protected
         and node.outputs
         if ask.dtype(node.output) is DType.FLOAT
         and not (kept.covers(node) or fragility.objection_to_half(node))
@@ -129,7 +129,7 @@ class Halver:
         for user in wide.users:
             if user.key == "Cast" and user.attributes["to"] == DType.FLOAT16:
                 self.edit.attempt(RULE, user, lambda node, edit: half)
-        if all(user.key in _INDIFFERENT and not user.pinned for user in wide.users):
+        if all(user.key in _INDIFFERENT and not user.protected for user in wide.users):
             wide.replace_uses(half)
             self.edit.erase_unused([wide])
         half.name = half.name or f"{wide.name}.float16"

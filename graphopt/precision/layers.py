@@ -68,7 +68,7 @@ def layers_of(
     edit: Rewriter, fragility: Fragility, kept: KeptByHand, asked: Level
 ) -> Iterator[Layer]:
     """In an order that is the same for a copy of the model."""
-    nodes = [node for graph in editable_graphs(edit.unit) for node in graph if not node.pinned]
+    nodes = [node for graph in editable_graphs(edit.unit) for node in graph if not node.protected]
     if asked is Level.FLOAT16:
         yield from (_in_half(n, fragility, kept) for n in nodes if _is_heavy(n, fragility))
         return

@@ -29,11 +29,11 @@ def release(constants: Collection[Value]) -> None:
         for user in value.users:
             node: Node | None = user
             while node is not None and not _has_other_cause(node):
-                node.pinned, node = False, node.graph.owner
+                node.protected, node = False, node.graph.owner
 
 
 def _has_other_cause(node: Node) -> bool:
     ends = (value for graph in node.subgraphs for value in graph.outputs)
     inner = (each for graph in node.subgraphs for each in graph)
     touched = (*node.inputs, *node.outputs, *ends)
-    return any(value.mutable for value in touched) or any(each.pinned for each in inner)
+    return any(value.mutable for value in touched) or any(each.protected for each in inner)

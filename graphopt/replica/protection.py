@@ -8,7 +8,7 @@ from graphopt.findings import ModelError
 from graphopt.inference import Inference
 from graphopt.ir import Model, TensorKey, Value
 from graphopt.ops import Fact
-from graphopt.ops.core.effects import inner_graphs, pin, protect
+from graphopt.ops.core.effects import inner_graphs, protect, protect_node
 from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
 from graphopt.replica.options import Declarations, ReplicaOptions
 from graphopt.replica.pairing import MismatchError, Pairing
@@ -27,7 +27,7 @@ def protect_differences(models: Sequence[Model], options: ReplicaOptions) -> Non
     for node, twins in pairing.nodes.items():
         if pairing.by_attributes(node) != ONE_BLOCK:
             for twin in twins:
-                pin(twin)
+                protect_node(twin)
                 protect(value for value in twin.outputs if value.name)
     for value, variants in pairing.values.items():
         if pairing.by_data(value) != ONE_BLOCK:

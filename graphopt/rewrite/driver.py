@@ -47,7 +47,7 @@ def editable_graphs(unit: AnalysisCache) -> Iterator[Graph]:
             if not is_attached(graph.owner) or inference.failure_in(graph):
                 continue
         yield graph
-        owners = (node for node in reversed(graph) if node.subgraphs and not node.pinned)
+        owners = (node for node in reversed(graph) if node.subgraphs and not node.protected)
         stack += (g for node in owners if schema_of(node) for g in reversed(node.subgraphs))
 
 
@@ -104,7 +104,7 @@ class Driver(Listener):
             pure = is_pure(node)
             start = perf_counter()
             for rule in self._rules_for(node):
-                if not (pure or (rule.effects and not node.pinned)):
+                if not (pure or (rule.effects and not node.protected)):
                     continue
                 if (earlier := refusals[rule.name].get(node)) and earlier.opset:
                     continue

@@ -236,7 +236,7 @@ def test_what_training_names_is_mutable_and_carried():
     proto.training_info.add(algorithm=step).update_binding.add(key="w", value="new")
     model = read_model(proto)
     assert {v.name for v in model.graph.values() if v.mutable} == {"w", "a"}
-    assert value(model, "a").producer.pinned
+    assert value(model, "a").producer.protected
     assert to_proto(model) == proto
     outer = {v.name: v for v in model.graph.values()}
     (node,) = read_graph(model.source.training_info[0].algorithm, model, outer)

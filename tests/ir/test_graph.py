@@ -57,11 +57,11 @@ def test_uses_count_each_input_and_graph_outputs():
     assert model.graph.ports[0].name == "c"
 
 
-def test_a_pinned_node_or_a_function_is_not_looked_through():
+def test_a_protected_node_or_a_function_is_not_looked_through():
     model = read_model(parse(CHAIN))
     a = value(model, "a")
     assert a.produced_by("Abs", "Neg") is a.producer
-    a.producer.pinned = True
+    a.producer.protected = True
     assert a.produced_by("Neg") is None
     assert Node("Neg", [], [], opset=18, function=object()).key != "Neg"
 

@@ -13,7 +13,7 @@ One dim name is one size. Only that pass runs, so no other gets in its way.
 Each mark in a `+` case is a further case: with that one change, the rule must not fire.
 
     a! = ...        a is also an output
-    a^ = ...        its node is pinned
+    a^ = ...        its node is protected
     a| = ...        the later nodes are in a branch
     x?  [1]?        the input's rank is unknown; the constant can be overridden
     x~  [1]~        it comes from an unknown operator
@@ -76,7 +76,7 @@ def unmarked(body):
 
 
 def variant(case, found, mark):
-    """The model with the change that one mark stands for, and the name of a value to pin."""
+    """The model with the change that one mark stands for, and the name of a value to protect."""
     before, after = (
         unmarked(part) for part in (case.body[: found.start()], case.body[found.end() :])
     )
@@ -135,13 +135,13 @@ def move_into_branch(graph, name):
     graph.input.append(helper.make_tensor_value_info("taken", TensorProto.BOOL, []))
 
 
-def attempt(name, proto, pinned=None, assumed=Assumption.NONE):
+def attempt(name, proto, protected=None, assumed=Assumption.NONE):
     """Whether the rule or pass fired, and the model if anything changed it."""
     unit = Unit(
         read_model(proto), assumed=assumed | Assumption.DIM_NAMES, target=load_target("onnxruntime")
     )
     for node in unit.model.graph.walk():
-        node.pinned |= any(value.name == pinned for value in node.outputs)
+        node.protected |= any(value.name == protected for value in node.outputs)
     run_pipeline([unit], schedule([PASS_OF.get(name, name)]), [CheckEach()])
     changes = unit.journal.changes
     settle_names(unit.model)

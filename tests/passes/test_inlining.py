@@ -51,7 +51,7 @@ def test_a_body_must_mean_the_same_in_the_opset_of_the_model(body, opset, inline
     assert len(result.functions) == (not inlined)
 
 
-def test_a_pinned_call_stays():
+def test_a_protected_call_stays():
     text = f"""(float[N] x) => (float[N] y) {{ y = local.F(x) }}
         {HEADER} F (v) => (w) {{ w = Sin(v) }}"""
-    assert not attempt("inline-functions", parse(text), pinned="y")[0]
+    assert not attempt("inline-functions", parse(text), protected="y")[0]

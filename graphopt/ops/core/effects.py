@@ -31,16 +31,16 @@ def own_effect(node: Node) -> Effect:
 
 def is_pure(node: Node) -> bool:
     """Whether a pass may fold, merge, move or replace the node."""
-    return not node.pinned and effect_of(node) is Effect.PURE
+    return not node.protected and effect_of(node) is Effect.PURE
 
 
 def is_removable(node: Node) -> bool:
     """Whether the node may go once nothing uses its outputs."""
-    return not node.pinned and effect_of(node) in (Effect.PURE, Effect.RANDOM)
+    return not node.protected and effect_of(node) in (Effect.PURE, Effect.RANDOM)
 
 
 def protect_state(root: Graph) -> None:
-    """Mark as mutable all that a write may change, and pin the nodes that touch mutable values."""
+    """Mark as mutable all that a write may change, and protect the nodes that touch any of it."""
     nodes = with_callees(root)
     writers = {key for key, operator in OPERATORS.items() if operator.writes}
     written = [node.inputs[i] for node in nodes if node.key in writers for i in written_by(node)]
@@ -50,11 +50,11 @@ def protect_state(root: Graph) -> None:
     for node in nodes:
         for value in node.inputs + node.outputs:
             if value.mutable:
-                pin(node)
+                protect_node(node)
         if node.subgraphs and any(v.mutable for graph in node.subgraphs for v in graph.outputs):
-            pin(node)
+            protect_node(node)
         if node.opset < OLDEST_OPSET and not node.domain:
-            node.pinned = True
+            node.protected = True
 
 
 def protect(values: Iterable[Value]) -> None:
@@ -63,13 +63,13 @@ def protect(values: Iterable[Value]) -> None:
         value.mutable = True
         for node in (value.producer, *value.users):
             if node is not None:
-                pin(node.graph.owner if node.is_sink else node)
+                protect_node(node.graph.owner if node.is_sink else node)
 
 
-def pin(node: Node | None) -> None:
+def protect_node(node: Node | None) -> None:
     """The nodes around it too: two equal Ifs that read a buffer may see different contents."""
     while node is not None:
-        node.pinned = True
+        node.protected = True
         node = node.graph.owner
 
 

@@ -106,7 +106,7 @@ def is_a(node: Node, family: type[Family]) -> bool:
 
 def narrow(node: Node | None, family: type[V]) -> V | None:
     """The node as a member of the family, if it is one and a rewrite may look through it."""
-    return family(node) if node is not None and not node.pinned and is_a(node, family) else None
+    return family(node) if node is not None and not node.protected and is_a(node, family) else None
 
 
 def has_trait(node: Node, trait: Trait) -> bool:

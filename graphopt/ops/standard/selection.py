@@ -42,12 +42,12 @@ def _first_to_count(node: Node, mask: Value) -> tuple[Node, bool]:
     """The earliest NonZero of this mask or of its negation, and whether it is the latter."""
     negation = mask.produced_by("Not")
     root = negation.inputs[0] if negation else mask
-    negated = [user.output for user in root.users if user.key == "Not" and not user.pinned]
+    negated = [user.output for user in root.users if user.key == "Not" and not user.protected]
     found = [
         (user, (variant is root) != (mask is root))
         for variant in (root, *negated)
         for user in variant.users
-        if user.key == "NonZero" and user.graph is node.graph and not user.pinned
+        if user.key == "NonZero" and user.graph is node.graph and not user.protected
     ]
     return min([(node, False), *found], key=lambda pair: pair[0].position)
 

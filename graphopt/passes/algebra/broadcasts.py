@@ -158,7 +158,7 @@ def _absorbing(value: Value, shape: Shape, edit: Rewriter) -> dict[Node, bool] |
 
 
 def _may_shrink(node: Node, edit: Rewriter) -> bool:
-    if node.is_sink or node.pinned or len(node.inputs) > _MOST_OPERANDS:
+    if node.is_sink or node.protected or len(node.inputs) > _MOST_OPERANDS:
         return False
     if not (is_a(node, Elementwise) and _broadcasts_all_ways(node)):
         return False
@@ -182,7 +182,7 @@ def _broadcasts_all_ways(node: Node) -> bool:
 def _seed(value: Value, edit: Rewriter) -> tuple[Value | Tensor, Shape] | None:
     """What a value is a broadcast of, and its shape."""
     node = value.producer
-    if node is None or node.pinned:
+    if node is None or node.protected:
         return None
     if node.key == "ConstantOfShape":
         fill = node.attributes.get("value")

@@ -44,7 +44,7 @@ def simplify_collectives(unit: Unit) -> None:
     editable = {graph for rank in unit.ranks for graph in editable_graphs(rank)}
     for exchange in replicas.redundant:
         twins = replicas.twins(exchange.node)
-        if all(node.graph in editable and not node.pinned for node in twins):
+        if all(node.graph in editable and not node.protected for node in twins):
             for rank, node in zip(unit.ranks, twins, strict=True):
                 rank.edit.attempt("localize-collective", node, partial(_localize, exchange))
 

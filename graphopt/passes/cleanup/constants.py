@@ -237,7 +237,7 @@ def _lift(node: Node, edit: Rewriter) -> None:
     """The variable itself becomes an initializer, so that its users and its fact stay."""
     value = node.output
     tensor = edit.fact(value).constant
-    if tensor is None or type(tensor) is SparseTensor or node.pinned or _is_output(value):
+    if tensor is None or type(tensor) is SparseTensor or node.protected or _is_output(value):
         return
     if node.graph.owner is not None and edit.model.ir_version < 4:
         return  # It would have to be listed among the subgraph's inputs.

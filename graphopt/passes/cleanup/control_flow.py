@@ -160,7 +160,7 @@ class _TakenNames(dict[Graph, frozenset[str]]):
 
 
 def _inline(graph: Graph, inputs: Sequence[Value], edit: Rewriter) -> list[Value] | None:
-    if edit.inference.failure_in(graph) or any(node.pinned for node in graph.walk()):
+    if edit.inference.failure_in(graph) or any(node.protected for node in graph.walk()):
         return None
     taken = edit.unit.state(_TakenNames)[edit.root.graph]
     copy = clone_graph(graph)
@@ -186,14 +186,14 @@ def _rebuild(
 def _keep_outputs(graph: Graph, kept: Sequence[int]) -> None:
     graph.set_outputs([(graph.ports[index], graph.outputs[index]) for index in kept])
     for node in reversed(graph):
-        if not node.pinned and not any(value.uses for value in node.outputs):
+        if not node.protected and not any(value.uses for value in node.outputs):
             graph.remove(node)
 
 
 def _may_keep_only(loop: Node, kept: Sequence[int]) -> bool:
     """Before opset 11, a Loop must carry something."""
     carries = kept[0] < len(loop.inputs) - 2
-    return (carries or loop.opset >= 11) and not any(n.pinned for n in loop.subgraphs[0].walk())
+    return (carries or loop.opset >= 11) and not any(n.protected for n in loop.subgraphs[0].walk())
 
 
 def _narrow_loop(loop: Node, kept: Sequence[int], edit: Rewriter) -> list[Value | None]:

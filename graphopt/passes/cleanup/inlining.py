@@ -28,7 +28,7 @@ def inline_call(call: Node, edit: Rewriter) -> list[Value | None] | None:
     assert call.function is not None
     opsets = {**call.function.opsets, **edit.model.opsets}
     body = instantiate(call)
-    if call.pinned or not all(_means_the_same(node, opsets) for node in body.walk()):
+    if call.protected or not all(_means_the_same(node, opsets) for node in body.walk()):
         return None
     prefix = call.name or call.op_type
     for graph in body.graphs():

@@ -68,7 +68,7 @@ def fuse_normalization(node: Node, edit: Rewriter) -> None:
 def absorb_gain(node: Node, edit: Rewriter) -> None:
     """Normalization(x, ones) * gain -> Normalization(x, gain), for each of a few gains"""
     users = node.output.users if len(node.output.uses) <= _MOST_GAINS else []
-    if not users or not all(u.key == "Mul" and not u.pinned for u in users):
+    if not users or not all(u.key == "Mul" and not u.protected for u in users):
         return
     if uniform(edit, node.inputs[1]) != 1 or not _lacks_bias(edit, node):
         return

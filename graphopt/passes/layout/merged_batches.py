@@ -71,7 +71,7 @@ class _Tree:
         return edit.copy(node, inputs).output
 
     def _ignores_batch(self, node: Node) -> bool:
-        if node.pinned or node.graph is not self.edit.root.graph or reads_dequantized(node):
+        if node.protected or node.graph is not self.edit.root.graph or reads_dequantized(node):
             return False
         if not any(map(self._is_merged, node.inputs)):
             return False

@@ -81,7 +81,7 @@ class Untransposed(Layout):
         return total
 
     def _permutation(self, node: Node | None) -> Permutation | None:
-        if node is None or node.key != "Transpose" or node.pinned:
+        if node is None or node.key != "Transpose" or node.protected:
             return None
         return permutation(node, self.edit)
 

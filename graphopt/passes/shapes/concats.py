@@ -167,7 +167,7 @@ def split_instead_of_slices(unit: Unit) -> None:
         for node in graph:
             if node.key not in ("Slice", "Gather") or len(node.inputs[0].uses) < 2:
                 continue
-            window = None if node.pinned or reads_dequantized(node) else window_of(node, edit)
+            window = None if node.protected or reads_dequantized(node) else window_of(node, edit)
             if window is not None and node.output.uses:
                 axis, start, end = window
                 if isinstance(start, int) and isinstance(end, int) and start < end:

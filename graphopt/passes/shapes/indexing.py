@@ -43,7 +43,7 @@ def skip_counting_gather(node: Node, edit: Rewriter) -> Value | None:
         return None
     # Advanced indexing flattens first, and what it flattened may be easier to reshape.
     flat = x.producer
-    if flat is not None and not flat.pinned and is_a(flat, Reshaping):
+    if flat is not None and not flat.protected and is_a(flat, Reshaping):
         return reshaped(flat.inputs[0], result, edit) or reshaped(x, result, edit)
     return reshaped(x, result, edit)
 
@@ -131,7 +131,7 @@ def repeat_by_gather(node: Node, edit: Rewriter) -> Value | None:
     if expand is None or expand.output.sole_user is not node:
         return None
     unsqueeze = expand.inputs[0].producer
-    if unsqueeze is None or unsqueeze.pinned or not is_a(unsqueeze, Reshaping):
+    if unsqueeze is None or unsqueeze.protected or not is_a(unsqueeze, Reshaping):
         return None
     x = unsqueeze.inputs[0]
     source, narrow, wide = (edit.shape(v) for v in (x, unsqueeze.output, expand.output))

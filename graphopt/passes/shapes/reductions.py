@@ -17,7 +17,7 @@ from graphopt.rewrite.matching.formulas import private
 def absorb_into_reduction(node: Node, edit: Rewriter) -> Value | None:
     """Unsqueeze(Reduce(x, keepdims=0)) -> Reduce(x, keepdims=1), and the reverse with Squeeze"""
     inner = node.inputs[0].producer
-    if inner is None or inner.pinned or inner.output.sole_user is not node:
+    if inner is None or inner.protected or inner.output.sole_user is not node:
         return None
     if inner.domain or (kept := attribute_of(inner, "keepdims")) is None:
         return None

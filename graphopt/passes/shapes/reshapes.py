@@ -91,7 +91,7 @@ def transpose_without_reshapes(node: Node, edit: Rewriter) -> Value | None:
     """Reshape(Transpose(Reshape(x))) -> Transpose(x), where dims are only merged and split again"""
     middle = node.inputs[0].produced_by("Transpose")
     first = middle and middle.inputs[0].producer
-    if middle is None or first is None or first.pinned or not is_a(first, Reshaping):
+    if middle is None or first is None or first.protected or not is_a(first, Reshaping):
         return None
     x, perm = first.inputs[0], permutation(middle, edit)
     source, merged, result = (edit.shape(v) for v in (x, first.output, node.output))
@@ -117,7 +117,7 @@ def transpose_without_reshapes(node: Node, edit: Rewriter) -> Value | None:
 def merge_transposes_across_reshape(node: Node, edit: Rewriter) -> Value | None:
     """Transpose(Reshape(Transpose(x))) -> Transpose(Reshape(x)), where it only splits dims"""
     middle = node.inputs[0].producer
-    if middle is None or middle.pinned or not is_a(middle, Reshaping):
+    if middle is None or middle.protected or not is_a(middle, Reshaping):
         return None
     first = middle.inputs[0].produced_by("Transpose")
     if first is None or middle.output.sole_user is not node:

@@ -46,7 +46,7 @@ def join_sibling_products(unit: Unit) -> None:
 
 def _product(node: Node, edit: Rewriter) -> _Product | None:
     weight = _own(node.inputs[1], edit)
-    if weight is None or len(weight.shape) != 2 or node.pinned or not edit.rank(node.output):
+    if weight is None or len(weight.shape) != 2 or node.protected or not edit.rank(node.output):
         return None
     product = _Product(node, node.output, weight, None)
     columns = (weight.shape[product.axis],)
@@ -54,7 +54,7 @@ def _product(node: Node, edit: Rewriter) -> _Product | None:
         bias = stored(given, edit)
         return product._replace(bias=bias) if bias and bias.shape == columns else None
     adder = node.output.sole_user
-    if node.key == "MatMul" and adder and adder.key == "Add" and not adder.pinned:
+    if node.key == "MatMul" and adder and adder.key == "Add" and not adder.protected:
         bias = stored(adder.inputs[operand_of(adder) is adder.inputs[0]], edit)
         if bias and bias.shape == columns and adder.graph is node.graph:
             return product._replace(result=adder.output, bias=bias)

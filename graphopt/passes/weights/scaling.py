@@ -68,7 +68,7 @@ def fold_through_view(node: Node, edit: Rewriter) -> Value | None:
     """Squeeze(Conv(x, w)) + b -> Squeeze(Conv(x, w, b)); also behind a Reshape or a Transpose"""
     operand = operand_of(node)
     view = operand.producer if operand.sole_user else None
-    if view is None or view.pinned or not (view.key == "Transpose" or is_a(view, Reshaping)):
+    if view is None or view.protected or not (view.key == "Transpose" or is_a(view, Reshaping)):
         return None
     layer = _layer(view.inputs[0], edit)
     if layer is None or (layer.node.key == "MatMul" and layer.adder is None):

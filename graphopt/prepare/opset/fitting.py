@@ -123,7 +123,7 @@ class Fitter(Builder):
                 yield from (other for other in near if other and other.key == "Loop")
 
     def _apply(self, node: Node, lowering: Lowering) -> bool:
-        if node.pinned:
+        if node.protected:
             self._obstacle = "it touches a buffer that is written, or is from before opset 7"
             return False
         name = "lower-" + lowering.__name__.replace("_", "-")
@@ -145,7 +145,7 @@ class Fitter(Builder):
             return None
 
     def _commit(self, form: Form) -> Node:
-        """The new node keeps the old one's outputs, so this suits one that is pinned too."""
+        """The new node keeps the old one's outputs, so this suits one that is protected too."""
         old = form.node
         if not form.is_changed:
             old.opset = self.opset
@@ -153,7 +153,7 @@ class Fitter(Builder):
         following = old.next
         old.graph.remove(old)
         new = Node(form.op_type, form.inputs, old.outputs, form.attributes, opset=self.opset)
-        new.name, new.origin, new.pinned = old.name, old.origin, old.pinned
+        new.name, new.origin, new.protected = old.name, old.origin, old.protected
         return old.graph.insert(new, following)
 
     # Nodes that lowerings add

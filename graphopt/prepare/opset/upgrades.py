@@ -71,7 +71,7 @@ class Draft:
             opset=self.opset,
             name=old.name,
         )
-        new.origin, new.pinned = old.origin, old.pinned
+        new.origin, new.protected = old.origin, old.protected
         old.graph.insert(new, old)
         old.graph.remove(old)
 

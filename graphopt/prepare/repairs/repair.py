@@ -32,6 +32,6 @@ def replace_node(
         domain=node.domain,
         name=node.name,
     )
-    new.origin, new.pinned = node.origin, node.pinned
+    new.origin, new.protected = node.origin, node.protected
     node.graph.insert(new, node)
     node.graph.remove(node)

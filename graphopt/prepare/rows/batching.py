@@ -82,7 +82,7 @@ class _Follower:
         elif not carriers and not any(value in rows.places for value in node.captures()):
             if Effect.RANDOM in effect_of(node):
                 raise self.edit.stuck("would give all rows the same random numbers")
-        elif node.pinned:
+        elif node.protected:
             raise self.edit.stuck("keeps a state, or has a form from before opset 7")
         elif node.key in MEASURES:
             self._measure(node)

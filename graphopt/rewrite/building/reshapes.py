@@ -109,7 +109,7 @@ def merged_axes(fine: Shape, coarse: Shape) -> list[range] | None:
 
 def keeps_order(node: Node, edit: Rewriter) -> bool:
     """Whether the node only reshapes, as does a Transpose that moves nothing but axes of size 1."""
-    if node.key != "Transpose" or node.pinned:
+    if node.key != "Transpose" or node.protected:
         return narrow(node, Reshaping) is not None
     shape, perm = edit.shape(node.inputs[0]), permutation(node, edit)
     if shape is None or perm is None:

@@ -54,7 +54,7 @@ class _Extents:
             finite = data[np.isfinite(data)]
             low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
             return Extent(low, high, bool((data == -np.inf).any()), not (data < np.inf).all())
-        if node is None or node.pinned:
+        if node is None or node.protected:
             return anything
         if has_trait(node, Trait.MOVES):
             return self.of(node.inputs[0])

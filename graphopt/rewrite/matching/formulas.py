@@ -33,7 +33,7 @@ def private(value: Value, *keys: str) -> Node | None:
 def consumer(value: Value, *keys: str) -> Node | None:
     """The only user, if it is one of these operators and in the same graph."""
     user = value.sole_user
-    if user is None or user.key not in keys or user.pinned:
+    if user is None or user.key not in keys or user.protected:
         return None
     return user if user.graph is value.graph else None
 

@@ -52,7 +52,7 @@ def progression_of(value: Value, edit: Rewriter, depth: int = _DEPTH) -> Progres
         return _of_array(fact.constant.numpy()) if fact.constant.size <= _LARGEST_CONSTANT else None
     if fact.symbolic is not None and fact.size == 1:
         return Progression(shape, fact.symbolic.item(), (0,) * len(shape))
-    if node is None or node.pinned or not depth:
+    if node is None or node.protected or not depth:
         return None
     if node.key == "Range":
         first, step = edit.dims(node.inputs[0]), edit.dims(node.inputs[2])

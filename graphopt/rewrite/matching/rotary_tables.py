@@ -54,7 +54,7 @@ def repeats_half(edit: Rewriter, value: Value) -> bool:
                 return False
             first, second = np.split(fact.constant.numpy(), 2, axis=-1)
             return np.array_equal(first, second)
-        if node is None or node.pinned:
+        if node is None or node.protected:
             return False
         if node.key == "Concat":
             return joins_halves(edit, node) and node.inputs[0] is node.inputs[1]
