@@ -96,7 +96,16 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
                 y = Loop(n, c, x) <body = b (int64 i, bool go, float[2] a) => (bool on, float[2] r)
                 { on = Constant<value=bool {1}>()  r = Constant<value=float[2] {1, 2}>() }> }"""
             ),
-        )
+        ),
+        (
+            "cond = 0 and count(outputs) > 1",
+            Snippet(
+                """(float[2] x) => (float[2] y) <int64 n = {3}, bool c = {0}> {
+                y, all = Loop(n, c, x) <body = b (int64 i, bool go, float[2] a)
+                => (bool on, float[2] r, float[2] s)
+                { on = Constant<value=bool {1}>()  r = Add(a, a)  s = Neg(a) }> }"""
+            ),
+        ),
     ],
     "Mul": [
         (
