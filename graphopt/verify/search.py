@@ -16,6 +16,7 @@ from graphopt.verify.trials import Trial, Trials
 _USUAL_TRIALS = 5
 _EXTRA_TRIALS = 24  # For open goals.
 _KEPT_TRIALS = 12  # To vary inputs in.
+_SMALL_RESULTS = 4096  # Elements. A model that makes more of few inputs is slow on many rows.
 _MILD = (Style.PADDED, Style.FULL)
 _HARSH = (Style.BROAD, Style.VAST, Style.FAINT)
 
@@ -116,11 +117,13 @@ class Search:
     def _pursue(self) -> Iterator[Trial]:
         """Fresh draws at the sizes that ran, for as long as goals are open."""
         bases = [trial for trial, _ in self.bases]
+        results = (result for base in bases for result in base.expected.values())
+        is_light = all(elements_of(result).size <= _SMALL_RESULTS for result in results)
         turns = zip(itertools.cycle(bases[:_USUAL_TRIALS]), itertools.cycle(self.styles[::-1]))
         for base, style in itertools.islice(turns, _EXTRA_TRIALS):
             if self.coverage.is_complete:
                 return
-            plan = self.trials.planner.crowded(base.sizes), base.sizes
+            plan = [self.trials.planner.crowded(base.sizes)] * is_light + [base.sizes]
             draws = (self.trials.draw(sizes, style, base.setting) for sizes in plan)
             if trial := next(filter(None, draws), None):
                 self.bases.clear()
