@@ -7,6 +7,7 @@ import enum
 from graphopt.analyses.cache import AnalysisCache, analysis
 from graphopt.analyses.queries import Queries
 from graphopt.analyses.sensitivity import Sensitivity, read_inputs
+from graphopt.analyses.signs import Signs
 from graphopt.ir import Graph, Node, Value
 from graphopt.ops import Effect, Trait, operator_of
 from graphopt.ops.core.effects import own_effect
@@ -14,6 +15,10 @@ from graphopt.ops.core.effects import own_effect
 
 class Steps(Sensitivity):
     """The floats that may reach a Floor, a comparison, a quantization or another step."""
+
+    def __init__(self, ask: Queries) -> None:
+        super().__init__(ask)
+        self._signs = Signs(ask)
 
     def notices(self, node: Node, index: int) -> bool:
         operator = operator_of(node)
@@ -23,6 +28,8 @@ class Steps(Sensitivity):
             return True
         if operator.steps and (steps := operator.steps(node, index)) is not None:
             return steps
+        if self._signs.may_leave_domain(node, index):
+            return True
         if Trait.STEPS not in operator.traits and not self._makes_no_float(node):
             return False
         return not node.subgraphs and index in read_inputs(node, node.output)

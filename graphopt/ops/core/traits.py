@@ -52,6 +52,13 @@ class Trait(enum.Flag):
     # Its results stay near its inputs in size, and need no more digits. Layers and moves do too.
     TOLERANT = enum.auto()
 
+    # Its results are never below 0.
+    NONNEGATIVE = enum.auto()
+    # The sign of a result follows from the signs of its operands, and is negative only if one is.
+    KEEPS_SIGN = enum.auto()
+    # Each result is a sum or a mean of elements of its operands.
+    SUMS = enum.auto()
+
     # Runtimes differ in how they round its float results, so its kernel here is only close.
     APPROXIMATE = enum.auto()
     # A change in the last place of a float input can change the result by a whole step.

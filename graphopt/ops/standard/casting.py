@@ -141,3 +141,4 @@ def cast_steps(node: Node, index: int) -> bool | None:
 declare(Trait.STEPS | Trait.SHOWS_ZERO_SIGN, "BitCast")
 declare(Trait.SHOWS_ZERO_SIGN, "CastLike")
 declare(Trait.TYPE_BOUND, "BitCast", "Cast", "CastLike")
+declare(Trait.KEEPS_SIGN, "Cast", "CastLike")

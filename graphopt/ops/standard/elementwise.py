@@ -233,3 +233,6 @@ declare(Trait.COMPARES, "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqu
 declare(Trait.WRAPS, "Abs", "Add", "Div", "Mod", "Mul", "Neg", "Sub")
 declare(Trait.TOLERANT, "Abs", "Add", "Clip", "Div", "Max", "Mean", "Min", "Mul", "Neg", "PRelu")
 declare(Trait.TOLERANT, "Sub", "Sum", "Where")
+declare(Trait.NONNEGATIVE, "Abs")
+declare(Trait.KEEPS_SIGN, "Div", "Mul", "Pow", "Reciprocal")
+declare(Trait.SUMS, "Add", "Mean", "Sum")

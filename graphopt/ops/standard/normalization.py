@@ -165,3 +165,4 @@ declare(Trait.TOTAL, "BatchNormalization", "LayerNormalization", "LogSoftmax", "
 declare(Trait.BOUNDED, "BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN")
 declare(Trait.BOUNDED, "LayerNormalization", "LpNormalization", "MeanVarianceNormalization")
 declare(Trait.BOUNDED, "RMSNormalization", "SimplifiedLayerNormalization", "Softmax")
+declare(Trait.NONNEGATIVE, "Softmax")

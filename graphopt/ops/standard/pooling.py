@@ -150,3 +150,4 @@ declare(Trait.PER_SAMPLE, "com.microsoft::NhwcMaxPool", "com.microsoft::QLinearG
 declare(Trait.ANY_WIDTH, "MaxPool")
 declare(Trait.TOTAL, "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 declare(Trait.TOLERANT, "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
+declare(Trait.SUMS, "AveragePool", "GlobalAveragePool")
