@@ -84,6 +84,7 @@ class Builder(random.Random):
         self.dropped = set()  # Trials for which nothing is promised, or nothing can be known.
         self.may_store = True  # A function has no initializers, and can't read outer values.
         self.shares_names = self.chance(0.2)  # Whether unrelated dims get one name.
+        self.wishes = {}  # Options without which a motif's rule wouldn't fire.
         self._counter = itertools.count()
 
     # Choices

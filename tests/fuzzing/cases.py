@@ -13,6 +13,7 @@ from tests.fuzzing import (  # noqa: F401
     algebra,
     chains,
     control,
+    decoders,
     fused,
     layers,
     layout,
@@ -128,6 +129,10 @@ def _options(b):
         options["assume"] = [name for name in ("dim-names", "finite", "nonempty") if b.chance(0.6)]
     if "passes" not in options and b.chance(0.2):
         options["enable"] = ["flatten-batches"]
+    if b.chance(0.1):
+        options["target"] = "onnxruntime"
+    if b.chance(0.8):
+        options |= b.wishes
     declared = {dim.dim_param for x in b.inputs for dim in x.type.tensor_type.shape.dim}
     named = [name for name, dim in b.symbols.items() if name in declared and not is_fixed(dim)]
     if named and not b.shares_names and b.chance(0.08):

@@ -1,6 +1,7 @@
 """Holding one optimization to the contract, with ONNX Runtime as the judge."""
 
 import contextlib
+import copy
 import multiprocessing
 
 import numpy as np
@@ -49,7 +50,9 @@ def _optimize(model, options, *instruments):
     for finding in result.report.findings:
         if finding.severity == "error" or finding.code == "not-converged":
             raise Fault("false finding", f"{finding.code}: {finding.message}")
-    return result.to_proto(), spy.journal.changes
+    declined = result.report.optimization.declined
+    deferred = {each.rule for each in declined if "may load the input" in each.reason}
+    return result.to_proto(), spy.journal.changes, deferred
 
 
 class _Probe:
@@ -76,7 +79,7 @@ def original_runs(case):
     """Every tensor of the original, for each trial in which it runs."""
     found, reason = {}, "all trials are exempt"
     try:
-        onnx.checker.check_model(case.model, full_check=True)
+        onnx.checker.check_model(_pinned(case), full_check=True)
         probe = _Probe(case.model, _tensors_of(case.model, case))
     except Exception as error:
         raise Void(str(error)) from None
@@ -94,6 +97,16 @@ def original_runs(case):
     if not found or (case.is_mutated and not found.keys() & FULL_TRIALS):
         raise Void(reason)
     return found
+
+
+def _pinned(case):
+    """Before opset 11, a pin can make a model invalid: an If's branches then differ in shape."""
+    model, pins = copy.deepcopy(case.model), case.options.get("dims", {})
+    for info in model.graph.input:
+        for dim in info.type.tensor_type.shape.dim:
+            if dim.dim_param in pins:
+                dim.dim_value = pins[dim.dim_param]
+    return model
 
 
 def _is_as_assumed(case, feed, tensors):
@@ -163,7 +176,7 @@ def _judge(case, expected, thorough):
     with _blaming("untrue inference"):
         _check_inference(case, expected)
     with _blaming("crash"):
-        result, changes = _optimize(case.model, case.options, *[CheckEach()] * thorough)
+        result, changes, deferred = _optimize(case.model, case.options, *[CheckEach()] * thorough)
     with _blaming("invalid result"):
         onnx.checker.check_model(result, full_check=True)
         for side in ("input", "output"):
@@ -181,7 +194,8 @@ def _judge(case, expected, thorough):
             check_annotations(case.model, result, case.feeds[trial], actual)
     with _blaming("crash"):
         again = {key: value for key, value in case.options.items() if key != "dims"}
-        if more := _optimize(result, again)[1]:
+        # The first run kept to runtimes that may load the original. The second knows no original.
+        if (more := _optimize(result, again)[1]) and more[0].rule not in deferred:
             raise Fault("second run", [change.rule or change.pass_name for change in more])
         if thorough and _optimize(case.model, case.options)[0] != result:
             raise Fault("not reproducible", "two runs gave different bytes")

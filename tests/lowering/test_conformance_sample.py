@@ -21,7 +21,7 @@ def test_a_sample_of_the_conformance_cases_is_right_or_refused(goal):
 
 def test_random_graphs_come_back_with_their_fused_operators():
     fused = set()
-    for seed in range(15):
+    for seed in range(40):
         with contextlib.suppress(Void):
             outcome, operators = round_trip(seed)
             fused.update(operators if outcome == "passed" else ())

@@ -163,6 +163,28 @@ def test_only_long_sequences_are_worth_a_test(length, fuses):
     assert ("fuse-multi-head-attention" in optimized(parse(text, 18), target=TARGET)[1]) is fuses
 
 
+@pytest.mark.parametrize(
+    ("new", "past", "fuses"), [(1, 5, False), (8, 0, False), (40, 3, False), (40, 0, True)]
+)
+def test_fixed_sizes_decide_whether_it_is_a_prompt(new, past, fuses):
+    text = decoder(WEIGHTS["added"])
+    for name, size in {"S": new, "P": past, "T": new + past}.items():
+        text = re.sub(rf"\b{name}\b", str(size), text)
+    _, fired = optimized(parse(text, 18), target=TARGET)
+    assert ("fuse-causal-prompt" in fired) is fuses
+
+
+def test_a_constant_mask_that_is_not_causal_leaves_no_if():
+    text = """(float[B, 2, 40, 8] q, float[B, 2, T, 8] k) => (float[B, 2, 40, 8] y) {
+      kt = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, kt) a = Add(s, m) p = Softmax(a)
+      y = MatMul(p, k) }"""
+    model = parse(text, 18)
+    mask = np.where(np.eye(40, k=-1), LOWEST, 0).astype(np.float32)[None, None]
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "m"))
+    result, _ = optimized(model, target=TARGET)
+    assert not {"If", "GroupQueryAttention"} & set(operators(result.graph))
+
+
 def test_the_ifs_hide_no_shape_from_the_report():
     report = graphopt.optimize(parse(decoder(WEIGHTS["added"]), 18), target="onnxruntime").report
     assert report.blocked == []

@@ -44,6 +44,10 @@ class _Ledger:
     growth: int = 0
     work: int = 0
     declined: set[Node] = field(default_factory=set)
+    inexact: set[Node] = field(default_factory=set)  # They wait until nothing minds their rounding.
+
+    def has_tried(self, node: Node) -> bool:
+        return node in self.declined or node in self.inexact
 
     @property
     def is_exhausted(self) -> bool:
@@ -158,6 +162,10 @@ class _Folder:
             return self._is_known_node(node)
         if node.subgraphs or node in self.ledger.declined or not self._may_fold(node):
             return False
+        if node in self.ledger.inexact:
+            if not self._may_round(node):
+                return False
+            self.ledger.inexact.remove(node)
         stored = (value.constant for value in node.inputs)
         if not all(t is None or (t.available and type(t) is not SparseTensor) for t in stored):
             return False
@@ -195,13 +203,13 @@ class _Folder:
         tensors = {v: tensor for v in needed if (tensor := fact(v).constant) is not None}
         for node in reversed(steps):
             ready = all(value in tensors or value is ABSENT for value in node.inputs)
-            if not ready or node in ledger.declined or ledger.is_exhausted:
+            if not ready or ledger.has_tried(node) or ledger.is_exhausted:
                 return None
             site = self.edit.inference.site(node)
             ledger.work += work_of(site)
             outputs = compute(site, [tensors.get(value) for value in node.inputs])
             if outputs is None or (site.is_approximate and not self._may_round(node)):
-                ledger.declined.add(node)
+                (ledger.declined if outputs is None else ledger.inexact).add(node)
                 return None
             tensors.update(pair for pair in zip(node.outputs, outputs, strict=True) if pair[0].uses)
             for value in node.inputs:

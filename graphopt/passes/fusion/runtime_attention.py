@@ -34,6 +34,10 @@ _SCORES_WORTH_A_TEST = 256 * 256  # For each head.
 _SPARES_TESTS = "--assume dim-names,finite,nonempty"
 
 
+class _Tested(dict[tuple[Value, ...], Node]):
+    """By q, k and v, the MatMul that an If is to replace. If its test folds, a copy comes back."""
+
+
 @rewrite("Softmax", changes=Inexact.ROUNDING)
 def fuse_causal_prompt(node: Node, edit: Rewriter) -> None:
     """Attention with a cache or grouped heads -> GroupQueryAttention, for a causal prompt
@@ -48,6 +52,9 @@ def fuse_causal_prompt(node: Node, edit: Rewriter) -> None:
     found = extent(edit, mask) if mask is not None and edit.rank(mask) == 4 else None
     if mask is None or found is None or not (found.minus_infinity or found.low <= ABSORBING):
         edit.decline("it has no mask of four axes that could be causal")
+        return
+    if not tests.may_be_prompt(edit, mask):
+        edit.decline("its sizes are never those of a long prompt without a cache")
         return
     heads, size = _heads(edit, match), match.v.shape[3]
     if not (isinstance(size, int) and size == match.k.shape[3] and size % 8 == 0):
@@ -125,10 +132,16 @@ def _match(edit: Rewriter, node: Node) -> Attention | None:
         return edit.decline("the number or the size of the heads isn't fixed")
     if not 2**-20 < _scale(match) < 2**20:
         return edit.decline("the scale is extreme")
-    if any(edit.rank(term) is None for term in match.mask.terms):
-        return edit.decline("the rank of the mask isn't known")
+    if any(edit.rank(value) is None for value in (*_operands(match), *match.mask.terms)):
+        return edit.decline("the rank of an operand or a mask isn't known")
+    if (earlier := edit.unit.state(_Tested).get(_operands(match))) and not earlier.live:
+        return edit.decline("its constants never pass the tests that the operator needs")
     edit.anchor = match.product
     return match
+
+
+def _operands(match: Attention) -> tuple[Value, ...]:
+    return match.q.value, match.k.value, match.v.value
 
 
 def _is_decoder(match: Attention) -> bool:
@@ -185,3 +198,4 @@ def _replace(
         edit.replace(last.output, fused())
     else:
         edit.replace(last.output, either(edit, condition, fused, lambda: copied(edit, last.output)))
+        edit.unit.state(_Tested)[_operands(match)] = match.product

@@ -14,7 +14,7 @@ from graphopt.ir import DType, Value
 from graphopt.rewrite.matching.attention import Attention
 from graphopt.rewrite.matching.attention_masks import ABSORBING
 from graphopt.rewrite.rewriter import Rewriter
-from graphopt.symbolic import Dim, less_equal
+from graphopt.symbolic import Dim, equal, less_equal
 
 _Size: TypeAlias = int | tuple[Value, int]  # A number, or an element of a vector of sizes.
 
@@ -28,19 +28,19 @@ def sizes_agree(
 ) -> Value | None:
     """Whether nothing is empty, and only the mask is broadcast. None if that is proved."""
     q, k, v = (_sizes(edit, x.value, x.perm) for x in (match.q, match.k, match.v))
-    equal = [(q[0], k[0]), (q[0], v[0]), (q[1], heads), (k[1], shared), (v[1], shared)]
-    equal += [(k[2], v[2])]
+    same = [(q[0], k[0]), (q[0], v[0]), (q[1], heads), (k[1], shared), (v[1], shared)]
+    same += [(k[2], v[2])]
     ordered: list[tuple[_Size, _Size]] = [(1, q[0]), (1, q[2]), (1, k[2])]
     if mask is not None:
         own = _sizes(edit, mask, (0, 1, 2, 3))
         ordered += [*zip(own, (*q[:3], k[2]), strict=True), *((1, size) for size in own)]
-        equal += [(q[2], own[2]), (k[2], own[3])] if is_prompt else []
+        same += [(q[2], own[2]), (k[2], own[3])] if is_prompt else []
     for sizes, repeat in ((k, match.k.repeat), (v, match.v.repeat)):
         for axis in repeat.stretched if repeat else ():
             assert repeat is not None
             asked = (repeat.sizes, 3 if axis else 0)
             ordered += [(1, asked), (asked, sizes[axis])]
-    ordered += [*equal, *((b, a) for a, b in equal)]
+    ordered += [*same, *((b, a) for a, b in same)]
     return _are_ordered(edit, [pair for pair in ordered if not _is_proved(edit, *pair)])
 
 
@@ -61,6 +61,11 @@ def has_ordinary_rows(edit: Rewriter, mask: Value) -> Value:
     blind = edit.add("Less", seen, np.array(1, np.float32))
     wild = edit.add("Not", edit.add("Less", mask, np.array(_ORDINARY, np.float32)))
     return edit.add("And", *(_are_all_zero(edit, _flags(edit, x)) for x in (blind, wild)))
+
+
+def may_be_prompt(edit: Rewriter, mask: Value) -> bool:
+    *_, rows, columns = edit.shape(mask) or ()
+    return less_equal(_SHORTEST_PROMPT, rows) is not False and equal(rows, columns) is not False
 
 
 def is_causal_prompt(edit: Rewriter, mask: Value) -> Value:
