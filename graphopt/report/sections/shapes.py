@@ -13,6 +13,8 @@ from graphopt.report.model import Report, Variable
 from graphopt.report.sections import speed
 from graphopt.report.wording import amount, byte_size
 
+_READABLE = 160  # Characters. A longer constraint is mostly about empty tensors.
+
 
 def interface(report: Report, everything: bool) -> Iterator[Block]:
     for title, variables in (("Inputs", report.inputs), ("Outputs", report.outputs)):
@@ -24,9 +26,11 @@ def interface(report: Report, everything: bool) -> Iterator[Block]:
 
 
 def facts(report: Report, everything: bool) -> Iterator[Block]:
-    if report.constraints:
-        shown, rest = cut(report.constraints, FEW_ROWS, everything, "more constraint")
-        rows = [(wording.condition_text(c), f"for {c.operator} {c.node}") for c in shown]
+    rows = [(wording.condition_text(c), f"for {c.operator} {c.node}") for c in report.constraints]
+    if rows:
+        rows.sort(key=lambda row: len(row[0]) > _READABLE)
+        readable = sum(len(text) <= _READABLE for text, _ in rows)
+        rows, rest = cut(rows, min(FEW_ROWS, readable or 1), everything, "more constraint")
         yield from (Heading("Constraints"), Table(None, rows))
         yield from rest
     if (summary := report.summary) is None or not report.shape_kinds:

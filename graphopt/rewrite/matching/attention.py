@@ -8,6 +8,7 @@ from graphopt.analyses import same_dims
 from graphopt.analyses.uniformity import fills_output, uniform
 from graphopt.ir import Node, Shape, Value
 from graphopt.ops.standard.layout import permutation
+from graphopt.options.assumptions import Assumption
 from graphopt.rewrite.matching.attention_masks import Mask, unmasked
 from graphopt.rewrite.matching.formulas import consumer, private, unscaled
 from graphopt.rewrite.matching.grouped_heads import Repeat, repeated_heads
@@ -60,7 +61,9 @@ def match_attention(edit: Rewriter, node: Node) -> Attention | None:
     second = edit.match_after(WEIGHTED, node.output, {softmax: node.output})
     user = node.output.sole_user
     if second is None and user and user.outputs and consumer(user.output, "MatMul"):
-        hint = "; try --assume dim-names,nonempty" if user.key == "Reshape" else ""
+        may_go = user.key == "Reshape" and edit.fact(user.output).size is None
+        lacks = (Assumption.DIM_NAMES | Assumption.NONEMPTY) & ~edit.unit.assumed
+        hint = "; try --assume dim-names,nonempty" if may_go and lacks else ""
         return edit.decline(f"{user.op_type} stands between the Softmax and v's MatMul{hint}")
     if second is None or rank not in (3, 4):
         return None
