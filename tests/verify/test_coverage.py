@@ -138,6 +138,17 @@ FAULTS = {
 }
 
 
+def test_a_dim_that_a_condition_only_mentions_keeps_a_size_of_its_own():
+    model = """(float[B, N] new, float[B, P] past, float[B, 1, T] mask) => (float[?, ?, ?, ?] y)
+      <int64[1] rest = {-1}, int64[1] one = {1}, int64[1] two = {2}> {
+      all = Concat<axis = 1>(past, new)  row = Unsqueeze(all, one)  column = Unsqueeze(new, two)
+      scores = Mul(column, row)  biased = Add(scores, mask)
+      b = Shape<end = 1>(new)  n = Shape<start = 1>(new)  target = Concat<axis = 0>(b, one, n, rest)
+      heads = Reshape(biased, target)  s = Unsqueeze(scores, one)  y = Add(heads, s) }"""
+    runs = verification(model, model)["runs"]
+    assert any(1 < run["N"] < run["P"] < run["T"] for run in runs)
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_found_and_the_right_model_passes(name):
     text, old, new = FAULTS[name]

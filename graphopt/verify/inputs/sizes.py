@@ -154,6 +154,7 @@ class SizePlanner:
             alike = dict.fromkeys(names, 97)
             pairs = isinstance(condition, Same | Broadcastable) and condition.holds(alike)
             if pairs and all(evaluate(operand, alike) == 97 for operand in condition.operands):
+                names = [name for name in names if not condition.holds(alike | {name: 101})]
                 for name in names[1:]:
                     if (other := groups[name]) is not (first := groups[names[0]]):
                         first += other
