@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphopt.inference.explain.fixed_sizes import resize_option
 from graphopt.inference.pins.applying import PinConflictError
-from graphopt.ir import Model, Value, clone_model
+from graphopt.ir import Model, Value, clone_model, settle_names
 from graphopt.pipeline import Unit, run_pipeline, schedule
 from graphopt.prepare.declarations import (
     declare_dim,
@@ -25,6 +25,7 @@ from graphopt.prepare.rows.batching import rebatch
 from graphopt.prepare.rows.layers import RECURRENT
 from graphopt.prepare.rows.places import Place
 from graphopt.prepare.shape_requests import Axis, Request
+from graphopt.symbolic import merge_conditions
 
 _BATCH_NAME = re.compile(r"[nb]|bs|rows|.*batch.*", re.IGNORECASE)
 _LENGTH_NAME = re.compile(
@@ -87,6 +88,7 @@ def match_lengths(original: Model, done: Resized) -> None:
     if numbers := {axis: new for axis, new in done.lengths.items() if isinstance(new, int)}:
         _run(original, _INLINING)
         set_lengths(original, numbers)
+        settle_names(original)
 
 
 def _readings(model: Model, requests: Mapping[Axis, Request]) -> list[list[Axis]]:
@@ -128,10 +130,12 @@ def _resized(
     done = Resized(None, {axis: request.new for axis, request in others.items()}, [])
     if others:
         try:
-            set_lengths(trial, done.lengths)
+            paddings = set_lengths(trial, done.lengths)
         except StuckError as error:
             raise PinConflictError(_no_such_length(model, others, error)) from error
         effect = f"{_described(others)}; the model's shapes follow, and its weights stay"
+        if demands := [str(plain) for plain, _ in merge_conditions(paddings)]:
+            effect += f". So does its padding, which is meant for {' and '.join(demands)}"
         done.edits.append(Edit("--shape", effect))
     if not axes:
         return done

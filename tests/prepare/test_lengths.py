@@ -12,8 +12,8 @@ from tests.support import open_session, parse, random_feed
 
 
 def exported(text, h, w):
-    sizes = {"H": h, "W": w, "HW": h * w, "HW+1": h * w + 1}
-    return parse(re.sub(r"<(HW\+1|HW|H|W)>", lambda found: str(sizes[found[1]]), text))
+    sizes = {"H": h, "W": w, "HW": h * w, "HW+1": h * w + 1, "H/2": h // 2, "W/2": w // 2}
+    return parse(re.sub(r"<([HW][HW/+12]*)>", lambda found: str(sizes[found[1]]), text))
 
 
 CONV = f"{weight('k', 2, 2, 1, 1)}"
@@ -34,6 +34,17 @@ NETWORKS = {
         r = Reshape(s, b)  y = Conv(r, k) }}""",
     "an Expand": """(float[1,1,<H>,<W>] x) => (float[1,3,<H>,<W>] y)
         <int64[4] s = {1,3,<H>,<W>}> { y = Expand(x, s) }""",
+    "a mean that is spread again": """(float[1,2,<H>,<W>] x) => (float[1,4,<H>,<W>] y)
+        <int64[4] s = {1,2,<H>,<W>}, int64[4] r = {1,1,<H>,<W>}> {
+        m = GlobalAveragePool(x)  e = Expand(m, s)  t = Tile(m, r)  y = Concat<axis=1>(e, t) }""",
+    "groups of one size, merged from different dims": f"""(float[1,2,<H>,<W>] x)
+        => (float[1,8,?,?] y) <{weight("k", 8, 2, 2, 2)}, int64[3] g = {{1,2,-1}},
+         int64[4] s = {{1,2,<H>,<W>}}, int64[4] t = {{1,8,<H/2>,<W/2>}}> {{
+        a = Reshape(x, g)  b = Softmax(a)  c = Reshape(b, s)  d = Conv<strides=[2,2]>(c, k)
+        e = Reshape(d, g)  f = Softmax(e)  y = Reshape(f, t) }}""",
+    "factors that only look like sizes": f"""(float[1,2,<H>,<W>] x) => (float[1,16,<H>,<W>] y)
+        <{weight("k", 16, 2, 1, 1)}, float channels = {{16}}, float four = {{4}}> {{
+        d = Div(x, four)  c = Conv(d, k)  y = Div(c, channels) }}""",
 }
 
 
@@ -61,14 +72,52 @@ def test_the_result_equals_an_export_at_the_new_size(name, sizes):
         ),
         ("int64[1] i = {7}", "y = Gather<axis=2>(x, i)", "index 7"),
         ("float unused = {0}", "y = AveragePool<kernel_shape=[8]>(x)", "window of 8"),
-        ("float n = {8}", "s = ReduceSum(x)  y = Div(s, n)", "divides a sum by 8"),
+        ("float n = {8}", "s = ReduceSum(x)  y = Div(s, n)", "8 from 'n', .* size 8"),
+        (
+            "float n = {0.125}",
+            "p = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, p)  y = Mul(s, n)",
+            "'n'",
+        ),
+        ("float n = {1.1428572}", "s = ReduceMean(x)  y = Mul(s, n)", "'n'"),
+        ("float[2] n = {7, 0.5}", "s = ReduceMax(x)  y = Min(s, n)", "7 from 'n'"),
+        ("int64 n = {8}", "s = ArgMax<axis=2>(x)  [here] m = Mod(s, n)  y = Cast<to=1>(m)", "'n'"),
+        ("int64[1] n = {8}", "[here] y, i = TopK(x, n)", "'n'"),
+        (weight("w", 8), "y = LayerNormalization(x, w)", "'w', a table"),
+        (
+            "int64[1,1,1] i = {7}, float[1,1,1] u = {0}",
+            "y = ScatterElements<axis=2>(x, i, u)",
+            "'i'",
+        ),
     ],
 )
 def test_what_is_tied_to_the_old_size_is_named(constants, body, reason, size):
-    body = body.replace("y =", "[here] y =")
+    body = body if "[here]" in body else body.replace("y =", "[here] y =")
     model = parse(f"(float[1,1,8] x) => (float[?,?,?] y) <{constants}> {{ {body} }}")
     with pytest.raises(UsageError, match=f"here .*{reason}.* works is --shape x:1,1,8$"):
         graphopt.optimize(model, shapes={"x": [1, 1, size]})
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_new_size_is_verified(name):
+    model = exported(NETWORKS[name], 4, 4)
+    report = graphopt.optimize(model, shapes={"x": [1, None, 6, 10]}, verify=True).report
+    assert report.verification.outcome == "passed"
+
+
+def test_the_window_of_an_adaptive_pool_is_named():
+    model = parse("""(float[1,1,12] x) => (float[1,1,2] y) {
+        y = AveragePool<kernel_shape=[6], strides=[6]>(x) }""")
+    with pytest.raises(UsageError, match="window of 6"):
+        graphopt.optimize(model, shapes={"x": [1, 1, 24]})
+
+
+def test_padding_that_fills_the_last_stride_holds_only_where_it_still_does():
+    model = parse("""(float[1,1,8] x) => (float[1,1,4] y) {
+        y = MaxPool<kernel_shape=[3], strides=[2], pads=[0,1]>(x) }""")
+    with pytest.raises(UsageError, match=r"padding 0, 1.* x:1,1,10, or --shape x:1,1,12$"):
+        graphopt.optimize(model, shapes={"x": [1, 1, 11]})
+    (trade,) = graphopt.optimize(model, shapes={"x": [1, 1, "S"]}).report.trades
+    assert trade.effect.endswith("meant for S % 2 == 0")
 
 
 def test_a_table_does_not_broadcast_against_a_new_size_of_one():

@@ -11,7 +11,7 @@ from graphopt.ops import Fact
 from graphopt.prepare.declarations import declare_dim
 from graphopt.prepare.editor import Editor, StuckError, frozen_queries
 from graphopt.prepare.shape_requests import Axis
-from graphopt.symbolic import Dim, Symbol, equal, substitute, symbol
+from graphopt.symbolic import Condition, Dim, Symbol, equal, substitute, symbol
 
 _TRIAL_FACTORS = (2, 0.5, 4, 3)  # A named dim is free if the model runs at one of these multiples.
 
@@ -37,6 +37,8 @@ class Lengths:
         self.runs_unedited = not any(map(self.problem, self.edit.inference.nodes()))
         # What a Reshape merged into an axis, by what became of that axis: None if that varies.
         self.parts: dict[Change, tuple[Change, ...] | None] = {}
+        self.parts_at: dict[tuple[Value, Change], tuple[Change, ...]] = {}  # By Reshape's result.
+        self.paddings: list[Condition] = []  # Under which fixed padding is what it would be.
         self.seen: dict[tuple[int, Dim], set[Dim]] = {}  # New sizes, by axis from the end and old.
         self.has_features = False  # Whether a layer with weights has met the new sizes.
 

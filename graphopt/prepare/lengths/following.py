@@ -6,7 +6,6 @@ where the old and the new shapes leave one reading, and is stuck where they leav
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -16,29 +15,38 @@ from graphopt.ir import ABSENT, DType, Model, Node
 from graphopt.ops import Elementwise, Trait, has_trait, is_a
 from graphopt.prepare.declarations import forget_sizes
 from graphopt.prepare.lengths.changes import Change, Lengths
+from graphopt.prepare.lengths.numbers import Numbers
 from graphopt.prepare.lengths.regrouping import follow_reshape
 from graphopt.prepare.shape_requests import Axis
-from graphopt.symbolic import INT64_MAX, exact_div, product
+from graphopt.rewrite.matching.pads import border_of
+from graphopt.symbolic import INT64_MAX, Condition, divisible, exact_div
+
+_MOST_BINS = 8  # Of an adaptive pool.
+_WIDEST_PLAIN_POOL = 4
 
 
-def set_lengths(model: Model, sizes: Mapping[Axis, int | str]) -> None:
-    """After a StuckError the model is of no more use."""
+def set_lengths(model: Model, sizes: Mapping[Axis, int | str]) -> list[Condition]:
+    """Returns what the padding demands of freed dims. After a StuckError the model is of no use."""
     lengths = Lengths(model, sizes)
+    numbers = Numbers(lengths)
     with lengths.edit as edit:
         lengths.note(model.graph.inputs)
         for node in list(model.graph.walk()):
             if edit.inference.reach_of(node.graph) is not Reach.NEVER:
+                edit.before(node)
+                numbers.check(node)
                 _step(lengths, node)
+                numbers.note(node)
         for node in edit.inference.nodes():
             _require_running(lengths, node)
     forget_sizes(model)
+    return lengths.paddings
 
 
 def _step(lengths: Lengths, node: Node) -> None:
     edit, is_touched = lengths.edit, any(map(lengths.changes, node.inputs))
-    edit.before(node)
     rule = _elementwise if is_a(node, Elementwise) else _RULES.get(node.key)
-    if rule is not None and (is_touched or rule is _resize):
+    if rule is not None and (is_touched or rule in (_resize, _spread)):
         rule(lengths, node)
     lengths.has_features |= is_touched and has_trait(node, Trait.CONTRACTS)
     if not node.subgraphs:  # Those are yet to be edited.
@@ -77,29 +85,24 @@ def _elementwise(lengths: Lengths, node: Node) -> None:
             node.set_input(index, line)
 
 
-def _sum(lengths: Lengths, node: Node) -> None:
-    """A mean may have been written as a sum over the number of its terms."""
-    before, after = lengths.shapes(node.inputs[0]), lengths.shapes(node.output)
-    old, new = (exact_div(product(x), product(y)) for x, y in zip(before, after, strict=True))
-    if not isinstance(old, int) or old == new or old < 2:
-        return
-    for user in node.output.users:
-        for value in user.inputs if user.key in ("Div", "Mul") else ():
-            number = lengths.edit.scalar(value) if lengths.is_fixed(value) else None
-            if number and math.isclose(
-                number if user.key == "Div" else 1 / number, old, rel_tol=1e-3
-            ):
-                lengths.edit.before(user)
-                raise lengths.edit.stuck(f"divides a sum by {old}, the old number of its terms")
-
-
-def _expand(lengths: Lengths, node: Node) -> None:
+def _spread(lengths: Lengths, node: Node) -> None:
+    """An Expand or a Tile of a dim that changes, or of a 1 to the size of an earlier tensor."""
     (x, shape), edit = node.inputs, lengths.edit
-    target, rank = edit.dims(shape) or (), len(lengths.shapes(x)[0])
-    for axis, (old, _) in lengths.changes(x).items():
-        position = axis - rank + len(target)
-        if position >= 0 and target[position] == old != 1:
-            edit.restate("shape", position, 1, DType.INT64)
+    target, changes, old = edit.dims(shape) or (), lengths.changes(x), lengths.before.shape(x)
+    if old is None:
+        return
+    setting, is_fixed = "shape" if node.key == "Expand" else "repeats", lengths.is_fixed(shape)
+    for position, size in enumerate(target):
+        axis = position - len(target)
+        others = lengths.seen.get((axis, size), ())
+        is_single = axis < -len(old) or old[axis] == 1
+        if axis + len(old) in changes:
+            if node.key == "Expand" and size == old[axis] != 1:
+                edit.restate(setting, position, 1, DType.INT64)
+        elif others and is_fixed and size != 1 and not changes and is_single:
+            if len(others) > 1:
+                raise edit.stuck(f"has the size {size}, which may or may not be meant to change")
+            edit.restate(setting, position, edit.sizes(tuple(others)), DType.INT64)
 
 
 def _resize(lengths: Lengths, node: Node) -> None:
@@ -140,29 +143,72 @@ def _slice(lengths: Lengths, node: Node) -> None:
                     _require_near_an_end(lengths, bound, change)
 
 
-def _gather(lengths: Lengths, node: Node) -> None:
-    (x, indices), changes = node.inputs, lengths.changes(node.inputs[0])
+def _lookup(lengths: Lengths, node: Node) -> None:
+    (x, indices), changes = node.inputs[:2], lengths.changes(node.inputs[0])
     constant = lengths.edit.fact(indices).constant
     if constant is None or not constant.size or not lengths.is_fixed(indices) or not changes:
         return
     if node.key != "Gather":
-        raise lengths.tied(indices)
-    if change := changes.get(node.attributes.get("axis", 0) % len(lengths.shapes(x)[0])):
-        _require_near_an_end(lengths, int(np.abs(constant.numpy()).max()), change)
+        reach = node.attributes.get("batch_dims", 0) + constant.shape[-1]
+        if not node.key.endswith("ND") or min(changes) < reach:
+            raise lengths.tied(indices)
+    elif change := changes.get(node.attributes.get("axis", 0) % len(lengths.shapes(x)[0])):
+        farthest = int(np.abs(constant.numpy()).max())
+        if constant.size > 1 and _is_far(farthest, change):
+            raise lengths.tied(indices)
+        _require_near_an_end(lengths, farthest, change)
+
+
+def _is_far(index: int, change: Change) -> bool:
+    return index != 0 and isinstance(change.old, int) and change.old / 2 <= abs(index) <= change.old
 
 
 def _require_near_an_end(lengths: Lengths, index: int, change: Change) -> None:
-    if index and isinstance(change.old, int) and change.old / 2 <= abs(index) <= change.old:
+    if _is_far(index, change):
         reason = f"has the index {index}, which may have been computed from the size {change.old}"
         raise lengths.edit.stuck(reason)
 
 
 def _pool(lengths: Lengths, node: Node) -> None:
     """Exporters write an adaptive pool with the window that the old size needed."""
-    window = (None, None, *node.attributes["kernel_shape"])
-    for axis, (old, _) in lengths.changes(node.inputs[0]).items():
-        if window[axis] == old != 1 and (lengths.before.shape(node.output) or window)[axis] == 1:
+    changes, bins = lengths.changes(node.inputs[0]), lengths.before.shape(node.outputs[0])
+    window = dict(enumerate(node.attributes["kernel_shape"], 2))
+    strides = dict(enumerate(node.attributes.get("strides", ()), 2))
+    axes = [axis for axis in changes if window.get(axis, 1) != 1]
+    for axis in axes:
+        size, old = window[axis], changes[axis].old
+        if size == old and bins and bins[axis] == 1:
             raise lengths.edit.stuck(f"has a window of {old}, which was all of the old size")
+        is_tiled = size == strides.get(axis) and old in range(size, size * _MOST_BINS + 1, size)
+        if is_tiled and (size > _WIDEST_PLAIN_POOL or any(window[a] != size for a in axes)):
+            reason = f"has a window of {size}, which may have been computed from the size {old}"
+            raise lengths.edit.stuck(reason)
+    _padded(lengths, node)
+
+
+def _padded(lengths: Lengths, node: Node) -> None:
+    """More padding after than before fills the last stride, as TensorFlow's SAME does."""
+    x, strides = node.inputs[0], node.attributes.get("strides", ())
+    pad, changes = x.produced_by("Pad"), lengths.changes(x)
+    is_fixed = pad is not None and all(map(lengths.is_fixed, pad.inputs[1:2]))
+    border = border_of(pad, lengths.edit) if pad is not None and is_fixed else None
+    for axis, stride in enumerate(strides, 2):
+        own = node.attributes.get("pads", ())[axis - 2 :: len(strides)] or (0, 0)
+        more = border.pads[axis :: len(strides) + 2] if border else (0, 0)
+        begin, end = own[0] + more[0], own[1] + more[1]
+        if axis in changes and end > begin:
+            fits = divisible(changes[axis].new - changes[axis].old, stride)
+            if fits is False:
+                reason = f"has the padding {begin}, {end}, which may have been computed from a size"
+                raise lengths.edit.stuck(reason)
+            lengths.paddings += [fits] if isinstance(fits, Condition) else []
+
+
+def _normalization(lengths: Lengths, node: Node) -> None:
+    x, scale = node.inputs[:2]
+    axis = node.attributes.get("axis", -1) % len(lengths.shapes(x)[0])
+    if max(lengths.changes(x), default=-1) >= axis and lengths.is_fixed(scale):
+        raise lengths.tied(scale)
 
 
 def _transposed_conv(lengths: Lengths, node: Node) -> None:
@@ -172,11 +218,13 @@ def _transposed_conv(lengths: Lengths, node: Node) -> None:
 
 _RULES: dict[str, Callable[[Lengths, Node], None]] = {
     "Reshape": follow_reshape,
-    "Expand": _expand,
+    **dict.fromkeys(("Expand", "Tile"), _spread),
     "Resize": _resize,
     "Slice": _slice,
-    "ReduceSum": _sum,
+    "Conv": _padded,
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _normalization),
     "ConvTranspose": _transposed_conv,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
-    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), _gather),
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), _lookup),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _lookup),
 }

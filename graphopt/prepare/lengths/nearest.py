@@ -21,12 +21,12 @@ def nearest_sizes(
     names = {axis: f"size_{index}" for index, axis in enumerate(wanted)}
     free = clone_model(model)
     try:
-        set_lengths(free, names)
+        paddings = set_lengths(free, names)
     except StuckError:
         return [dict(old)]
     with closing(Inference(free)) as inference:
         inference.settle()
-        conditions = {c for found in inference.conditions.values() for c in found}
+        conditions = {c for found in inference.conditions.values() for c in found} | {*paddings}
     conditions = {c for c in conditions if all(s.name in names.values() for s in c.symbols)}
 
     def nearest(axis: Axis, step: int) -> int:
