@@ -43,7 +43,7 @@ def _bind_outputs(graph: Graph, opset: int) -> None:
     claimed = dict.fromkeys(local)
     bound = {value.name: value for value in claimed}
     for index, (port, value) in pairs:
-        if port.name in bound:
+        if port.name and port.name in bound:
             graph.sink.set_input(index, bound[port.name])
             continue
         if value in claimed or value.is_input or value.mutable or value.graph is not graph:

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 from graphopt.io import read_model, to_proto
-from graphopt.ir import Node, Value, needs_copy, settle_names
+from graphopt.ir import Graph, Node, Port, Value, needs_copy, settle_names
 from tests.io.models import parse, value
 from tests.support import format_node
 
@@ -76,3 +76,13 @@ def test_node_names_become_unique_but_may_stay_empty():
         node.name = name
     settle_names(model)
     assert [node.name for node in model.graph] == ["n", "n_2", "n_1", ""]
+
+
+def test_the_unnamed_outputs_of_a_branch_stay_apart():
+    model = read_model(parse(TWO))
+    x, branch = value(model, "x"), Graph()
+    results = [branch.insert(Node(op, [x], [Value()], opset=17)).output for op in ("Abs", "Neg")]
+    branch.set_outputs((Port(""), result) for result in results)
+    model.graph.insert(Node("If", [x], [Value(), Value()], {"then_branch": branch}, opset=17))
+    settle_names(model)
+    assert list(branch.outputs) == results
