@@ -99,6 +99,13 @@ def test_arithmetic_is_narrowed_only_where_it_cannot_overflow(body, casts):
     np.testing.assert_array_equal(actual, open_session(parse(text)).run(None, {"ids": ids}))
 
 
+def test_a_narrowed_size_is_not_widened_again():
+    text = """(float[N, 4] x, int64[1] n) => (float[?, ?] y, string[1] label) <int64[1] two = {2}>
+        { label = Cast<to=8>(n) size = Concat<axis=0>(two, n) y = Reshape(x, size) }"""
+    report = graphopt.optimize(parse(text), dtype={"n": "int32"}).report
+    assert "not-converged" not in [finding.code for finding in report.findings]
+
+
 def test_a_camera_frame_goes_in_as_it_is():
     mean, scale = np.array([120, 110, 100]), 1 / np.array([58, 57, 56])
     result = graphopt.optimize(

@@ -61,6 +61,9 @@ def rebuild_size(catalog: Catalog, node: Node, edit: Rewriter) -> Value | None:
     best = max(gains, key=gains.__getitem__, default=None)
     if best is None or gains[best] < 0 or (gains[best] == 0 and not _reads_earlier(best, node)):
         return None
+    widened = (p for p in parts_of(best) if isinstance(p, Value) and p.produced_by("Cast"))
+    if node.key == "Cast" and any(widened):
+        return None  # That would move the work back from int32 to int64.
     return build(best, edit)
 
 
