@@ -21,7 +21,7 @@ import onnx
 from onnx import defs
 
 from benchmarks.runtimes import kernels
-from benchmarks.runtimes.contexts import EVERYWHERE, INTERFACES, STORED
+from benchmarks.runtimes.contexts import DEFAULT, EVERYWHERE, INTERFACES, REUSED_SETTING, STORED
 from benchmarks.runtimes.measuring import OLDEST_OPSET, TYPES, Bench, limits_of, versions_of
 from benchmarks.runtimes.probes import Probe, Snippet, Trial, x
 from benchmarks.runtimes.samples import PLAIN
@@ -66,6 +66,8 @@ def measure(name: str, bench: Bench, only: Sequence[str]) -> dict[str, Any]:
         "ir-version": _newest_ir_version(bench),
         "functions": bench.passes(call),
         "external-data": bench.passes(_convolution(), external_data=True),
+        "defaults": bench.takes(DEFAULT, newest, DType.FLOAT),
+        "reused-settings": bench.takes(REUSED_SETTING, newest, DType.FLOAT),
         "types": [str(dtype) for dtype in types],
         "ranks": _ranks(bench),
         "input-types": _input_types(bench),

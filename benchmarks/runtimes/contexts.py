@@ -27,11 +27,38 @@ def _attention(queries: str, last: str) -> Snippet:
 _ERF = "d = Div(x, root)  e = Erf(d)"
 _BIASED = "m = MatMul(x, k)  y = Add(m, c)"
 _PEAKLESS = "t = ReduceMax<axes=[1]>(x)  d = Sub(x, t)  e = Exp(d)"
+_EXPONENTIALS = [
+    f"t = ReduceMax{peak}  d = Sub(x, t)  e = Exp(d)  s = ReduceSum{total}"
+    for peak in ("<axes=[2]>(x)", "(x, last)")
+    for total in ("<axes=[2]>(e)", "(e, last)")
+]
 
 _CHOICE = """(float[2,3] x, float f) => (float[2,3] a, float[2,3] y) {{
     a = Neg(x)  c = Greater(f, f)
     y = If(c) <then_branch = t () => (float[2,3] p) {{ p = {}(a) }},
                else_branch = e () => (float[2,3] q) {{ q = {}(a) }}> }}"""
+
+_STACKING = """(float[2] x, float f) => (float[?,?] y) <int64 n = {{{}}}> {{ c = {}
+    size = Shape(x)  last, y = Loop(n, c, x) <body = b (int64 i, bool go, float[2] a)
+    => (bool on, float[2] r, float[{}] s) {{ on = Identity(go)  r = Add(a, a)  s = {} }}> }}"""
+_SCAN = """(float[3,2,2] x, float[2,2] f) => (float[2,2] y) {{ y = Scan<num_scan_inputs = 1,
+    body = b (float[2,2] a, float[2,2] item) => (float[2,2] r) {{ {} }}>(f, x) }}"""
+_INNER_SCAN = """u, r = Scan<num_scan_inputs = 2, body = c (float[2] p, float[2] q)
+    => (float[2] s, float[2] t) { s = Neg(p)  t = Add(p, q) }>(a, item)"""
+_STRIDED = """(float[1,1,8] x) => (float[1,1,?] y) <float[1,1,2] k = {{1, 2}},
+    float[1,1,1] one = {{2}}, int64[6] p = {{0, 0, 1, 0, 0, 1}}> {{ a = Conv<kernel_shape=[2]>(x, k)
+    b = {}  y = Conv<kernel_shape=[1], strides=[2], pads={}>(b, one) }}"""
+_HEADS = """(float[3,2,2,4] q, float[3,2,2,4] k, float[3,2,2,4] v, float[2] m)
+    => (float[3,2,2,4] y) <int64[1] first = {{0}}, int64[2] square = {{2, 2}}> {{ {} }}"""
+
+# OpenVINO divides as floats at the end of these, and then rounds. Its Size is a ReduceProd.
+_ROUNDING = (
+    "Einsum|MatMul|ReduceL1|ReduceL2|ReduceMax|ReduceMean|ReduceMin|ReduceProd|ReduceSum|"
+    "ReduceSumSquare|Resize|Size"
+)
+_QUOTIENT = """(float[2,2] x) => (float[?,?] y) <int32[2,2] k = {{5, 5, 7, 9}}, int64 d = {{3}},
+    float[2] scales = {{1, 2}}> {{ s = Sign(x)  a = Abs(s)  i = Cast<to=6>(a)  n = Mul(i, k)
+    r = {}  w = Cast<to=7>(r)  q = Div(w, d)  y = Cast<to=1>(q) }}"""
 
 # Importers fuse patterns, and trip over what nearly is one.
 NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
@@ -48,6 +75,12 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
             "source(inputs) = MatMul and constant(inputs)",
             _snippet(f"{_BIASED}  z = Neg(m)", ", float[2,2,2] z"),
         ),
+    ],
+    "Attention": [
+        (
+            "run(attn_mask) = Expand and rank(attn_mask) < 4 and not dynamic(inputs)",
+            Snippet(_HEADS.format("e = Expand(m, square)  y = Attention(q, k, v, e)")),
+        )
     ],
     "Cast": [(CUTTING, _snippet("f = Floor(x)  n = Cast<to=7>(f)  y = Cast<to=1>(n)"))],
     "Concat": [
@@ -74,12 +107,36 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
             Snippet("(float[2] v) => (float[4] y) { r = Add(v, v)  y = Concat<axis=0>(v, r) }"),
         ),
     ],
-    "Div": [
-        (
-            "source(A) = Exp and source(B) = ReduceSum.ReduceSum",
-            _snippet(f"{_PEAKLESS}  s = ReduceSum{last}  u = ReduceSum{first}  y = Div(e, u)"),
+    "Conv": [
+        (f"strides > 1 and pointwise(W) and {form}", Snippet(_STRIDED.format(before, pads)))
+        for form, before, pads in (
+            ("pads > 0", "Relu(a)", [1, 1]),
+            ("source() = Pad", "Pad(a, p)", [0, 0]),
+            ("source() = Pad", "Pad<pads=[0,0,1,0,0,1]>(a)", [0, 0]),
         )
-        for last, first in (("<axes=[2]>(e)", "<axes=[1]>(s)"), ("(e, last)", "(s, first)"))
+    ],
+    "Div": [
+        *(
+            (
+                "source(A) = Exp and source(B) = ReduceSum.ReduceSum",
+                _snippet(f"{_PEAKLESS}  s = ReduceSum{last}  u = ReduceSum{first}  y = Div(e, u)"),
+            )
+            for last, first in (("<axes=[2]>(e)", "<axes=[1]>(s)"), ("(e, last)", "(s, first)"))
+        ),
+        *(
+            (
+                "source(A) = Exp and source(B) = ReduceSum and exposed(inputs)",
+                _snippet(f"{exponentials}  y = Div(e, s)", ", float[2,2,2] e"),
+            )
+            for exponentials in _EXPONENTIALS
+        ),
+        *(
+            (
+                f"integer() and constant(inputs) and run(inputs) = {_ROUNDING}",
+                Snippet(_QUOTIENT.format(call), DType.INT64),
+            )
+            for call in ("ReduceSum(n)", "MatMul(n, n)", 'Resize<mode="nearest">(n, , scales)')
+        ),
     ],
     "If": [
         (f"source({branch}) = Identity and returned(captures)", Snippet(_CHOICE.format(*bodies)))
@@ -106,6 +163,14 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
                 { on = Constant<value=bool {1}>()  r = Add(a, a)  s = Neg(a) }> }"""
             ),
         ),
+        (
+            "constant(M) and computed(cond) and stacks()",
+            Snippet(_STACKING.format(3, "Greater(f, f)", 2, "Neg(a)")),
+        ),
+        (
+            "M <= 0 and stacks() and dynamic(outputs)",
+            Snippet(_STACKING.format(0, "Constant<value=bool {1}>()", "?", "Tile(x, size)")),
+        ),
     ],
     "Mul": [
         (
@@ -131,6 +196,17 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
         )
         for call in ("<axes=[1,2]>(e)", "(e, both)")
     ],
+    "Scan": [
+        ("computed(captures)", Snippet(_SCAN.format("r = Sum(a, item, f)"))),
+        ("inside() = Scan", Snippet(_SCAN.format(_INNER_SCAN))),
+    ],
+    "Sub": [
+        (
+            "source(B) = Log.ReduceSum.Exp and exposed(inputs)",
+            _snippet(f"{exponentials}  l = Log(s)  y = Sub(d, l)", ", float[2,2,1] s"),
+        )
+        for exponentials in _EXPONENTIALS
+    ],
     "Tanh": [
         (
             "source() = Mul.Add.Mul.Mul",
@@ -149,6 +225,16 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
         (
             "source() = MatMul.Softmax and rank() = 4 and not broadcast()",
             _attention("q = Reshape(x, heads)", "Transpose<perm=[0,2,1,3]>"),
+        ),
+        (
+            "source() = Attention and rank() = 4 and not broadcast()",
+            Snippet(
+                _HEADS.format(
+                    "u = Unsqueeze(q, first)  t = Transpose<perm=[0,1,3,2,4]>(u)  "
+                    "s = Squeeze(t, first)  a = Attention(s, k, v)  "
+                    "y = Transpose<perm=[0,2,1,3]>(a)"
+                )
+            ),
         ),
     ],
 }
@@ -186,6 +272,12 @@ EVERYWHERE = {
     "size(outputs) = 0": Probe("Slice", (CUBE,), {"starts": [1], "ends": [1], "axes": [1]}),
     "size() = 0": Probe("Relu", (x(2, 0, 4),)),
 }
+DEFAULT = Snippet(
+    "(float[1,2] x, float[1,2] d = {1, 2}) => (float[1,2] y) { y = Add(x, d) }", feeds_defaults=True
+)
+REUSED_SETTING = _snippet(
+    "g = Gather<axis=1>(x, first)  s = Slice(x, first, last, last)  y = Add(g, s)"
+)
 INTERFACES = {
     "unused input": Snippet("(float[2,3] x, float[2,3] u) => (float[2,3] y) { y = Neg(x) }"),
     "computed default": Snippet(

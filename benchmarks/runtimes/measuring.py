@@ -55,6 +55,8 @@ class Bench:
         nodes = trial.model.graph.node
         if any(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in nodes):
             return actual
+        if nodes[-1].op_type == "ReduceLogSumExp" and np.isinf(actual[0]).any():
+            return list(ReferenceEvaluator(trial.model).run(None, trial.feed))  # It may overflow.
         if self.judge is not self.runtime:
             try:
                 return self._run(self.judge, trial)
@@ -159,6 +161,7 @@ def _probed(
         for text, variant in variants
         if ("types" not in entry or str(variant.dtype or usual) in entry["types"])
         and bench.takes(variant, opset, usual) is False
+        and not _lacks_a_part(variant, bench, opset)
     ]
     # These read memory that isn't theirs, so one run may pass by luck.
     patterns = {text for text, _ in NEIGHBOURS.get(probe.op_type, ())}
@@ -170,6 +173,13 @@ def _probed(
     ]
     in_order = [text for text in dict(variants) if text in refused]
     return entry | ({"forbid-form": in_order} if refused else {})
+
+
+def _lacks_a_part(variant: Probe | Snippet, bench: Bench, opset: int) -> bool:
+    """Whether a probe of several nodes fails for want of an operator, which says nothing new."""
+    trial = variant.trial(opset, DType.FLOAT) if isinstance(variant, Snippet) else None
+    keys = sorted(PLAIN.keys() & {node.op_type for node in trial.model.graph.node}) if trial else ()
+    return any(bench.takes(PLAIN[key], opset, DType.FLOAT) is False for key in keys)
 
 
 def _trials(op_type: str, opset: int) -> list[Trial]:

@@ -117,6 +117,7 @@ class Snippet(NamedTuple):
 
     text: str
     dtype: DType | None = None
+    feeds_defaults: bool = False
 
     def trial(self, opset: int, dtype: DType) -> Trial | None:
         model = _model(onnx.parser.parse_graph(f"probe {self.text}"), opset)
@@ -125,8 +126,8 @@ class Snippet(NamedTuple):
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
             return None
         random = np.random.default_rng(0)
-        defaults = {tensor.name for tensor in model.graph.initializer}
-        fed = [value for value in model.graph.input if value.name not in defaults]
+        left = () if self.feeds_defaults else [tensor.name for tensor in model.graph.initializer]
+        fed = [value for value in model.graph.input if value.name not in left]
         shapes = {value.name: value.type.tensor_type.shape.dim for value in fed}
         feed = {n: random.uniform(-3, 3, [d.dim_value for d in dims]) for n, dims in shapes.items()}
         return Trial(model, {name: np.array(array, np.float32) for name, array in feed.items()})

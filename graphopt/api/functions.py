@@ -135,6 +135,7 @@ def optimize(
     verifying = _verification(verify, max_error, input_data)
     lowering = _precision(precision, several(keep_float), verifying)
     skip = (*several(skip), *(lowering.skipped if lowering else ()))
+    runtime = load_target(target, gates.forbidden)
     recipe = Recipe(
         interface=Interface(
             Pins(dims, shapes, values),
@@ -143,13 +144,14 @@ def optimize(
             freeze_initializers,
             ports,
             several(slice),
+            None if runtime.defaults else runtime.name,
         ),
         repair=repair,
         trust_declared=trust_declared,
         versions=Versions(opset, ir_version),
         replicas=_tidied(replicas),
         assumed=_assumed(assume),
-        target=load_target(target, gates.forbidden),
+        target=runtime,
         growth=Growth(None if max_growth is None else byte_count(max_growth)),
     )
     with extended(several(ops)):

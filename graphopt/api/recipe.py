@@ -17,6 +17,7 @@ from graphopt.prepare.repairs.tidying import read_tidied
 from graphopt.replica import ReplicaOptions, protect_shards
 from graphopt.rewrite import Assumption, Journal
 from graphopt.runtimes import Target
+from graphopt.runtimes.consumers import Consumers, separate_settings
 
 
 class Recipe(NamedTuple):
@@ -93,6 +94,8 @@ class Recipe(NamedTuple):
             run_fitted(units, steps, instruments, self.versions)
         for unit in units:
             drop_unused_imports(unit.model)
+            fact = unit.analysis(Inference).fact
+            separate_settings(unit.model, self.target, unit.state(Consumers), fact)
 
 
 def _has_errors(model: Model) -> bool:

@@ -14,6 +14,7 @@ from graphopt.ir import Model, Node
 from graphopt.phrases import counted, listed
 from graphopt.report.model import Report
 from graphopt.runtimes import Target
+from graphopt.runtimes.consumers import reused_settings
 from graphopt.runtimes.interfaces import flaws_of
 
 if TYPE_CHECKING:
@@ -69,6 +70,14 @@ def _objections(inference: Inference, target: Target) -> Iterator[Finding]:
     if storage_of(model).external.files and not target.external_data:
         yield _error(f"the model has external data, which {target.name} doesn't read")
     yield from flaws_of(model.graph, target, inference.fact)
+    defaults = [value.name for value in model.graph.inputs if value.initializer is not None]
+    if defaults and not target.defaults:
+        message = f"{target.name} can't feed an input that has a default: {listed(defaults, 3)}"
+        yield _error(message)._replace(severity="warning", hint="run-passes makes it a constant")
+    places = () if target.reused_settings else reused_settings(model.graph)
+    if labels := list(dict.fromkeys(node.label for node, _ in places)):
+        message = f"{target.name} takes no operand as a setting too, as at {listed(labels, 5)}"
+        yield _error(message)._replace(node=labels[0])
     groups: dict[str, list[Node]] = {}
     for node in inference.nodes():
         if (reason := target.objection(node, inference.fact)) is not None:

@@ -6,10 +6,12 @@ from graphopt.findings import Code, Finding
 from graphopt.ir import ABSENT, DType, Model, Node, Value
 
 
-def freeze_initializers(model: Model) -> None:
+def freeze_initializers(model: Model) -> list[str]:
     """Take the overridable initializers out of the interface, which makes them constants."""
-    for value in _overridable(model):
+    frozen = _overridable(model)
+    for value in frozen:
         model.graph.remove_input(value)
+    return [value.name for value in frozen]
 
 
 def suggest_freezing(model: Model) -> Finding | None:

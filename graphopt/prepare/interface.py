@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from graphopt.inference import Inference, Pins, diagnose
 from graphopt.ir import Model
+from graphopt.phrases import listed
 from graphopt.prepare.editor import Edit
 from graphopt.prepare.freezing import freeze_initializers
 from graphopt.prepare.pinning import bake_pins
@@ -36,6 +37,7 @@ class Interface(NamedTuple):
     freeze_initializers: bool
     ports: PortOptions
     slices: Sequence[str] = ()
+    frozen_for: str | None = None  # The target, if it takes an input with a default for a constant.
 
     def edit(self, model: Model) -> Edited:
         requests, edits = self._narrow(model)
@@ -68,6 +70,9 @@ class Interface(NamedTuple):
         later, more = _pin(model, pins)
         if self.freeze_initializers:
             freeze_initializers(model)
+        elif self.frozen_for and (names := freeze_initializers(model)):
+            effect = f"inputs with a default are constants, as they are there: {listed(names, 3)}"
+            more.append(Edit(f"--target {self.frozen_for}", effect))
         if self.slices:
             from graphopt.prepare.slicing import slice_outputs
 

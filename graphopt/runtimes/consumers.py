@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
-from graphopt.ir import DType, Model, Node
+from graphopt.ir import DType, Graph, Model, Node, Value
+from graphopt.ops import Elementwise, is_a
 from graphopt.runtimes.files import built_in
 from graphopt.runtimes.forms import FactOf, data_of
 from graphopt.runtimes.interfaces import flaws_of
 from graphopt.runtimes.target import Target
 
 _OTHERS = ("onnxruntime-1.15", "openvino", "opencv4")  # Those whose limits are measured.
+_WITH_SETTINGS = ("Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Unsqueeze", "Upsample")
+_WITH_OPERANDS = ("Concat", "Gather", "GatherElements", "ScatterElements", "ScatterND")
 
 
 def kernel_objection(node: Node, fact: FactOf) -> str | None:
@@ -31,6 +35,12 @@ def last_opset_of(key: str, opset: int) -> float:
     """The highest opset up to which ONNX Runtime keeps loading an operator that it loads here."""
     entries = built_in("onnxruntime").operators.get(key, ())
     return min((e.since - 1 for e in entries if e.missing and e.since > opset), default=math.inf)
+
+
+def fares_worse(key: str, before: int, after: int) -> bool:
+    """Whether ONNX Runtime lacks an operator in the later opset, or gets more of it wrong."""
+    old, new = (built_in("onnxruntime").limits_of(key, opset) for opset in (before, after))
+    return new.missing > old.missing or not set(new.forms) <= set(old.forms)
 
 
 def newest_opset_for(model: Model) -> float:
@@ -68,6 +78,38 @@ class Consumers:
             if reason not in self._broken[name]:
                 return reason
         return None
+
+    def mind_reused_settings(self, model: Model, fact: FactOf) -> bool:
+        picky = (runtime for runtime in map(built_in, self._left) if not runtime.reused_settings)
+        return any(_may_load(runtime, model, list(model.graph.walk()), fact) for runtime in picky)
+
+
+def reused_settings(graph: Graph) -> Iterator[tuple[Node, int]]:
+    """The inputs at which a node is set up by a constant that an earlier one computes with.
+
+    OpenCV makes a layer of such a constant, and from then on takes it for a computed tensor.
+    """
+    operands: set[Value] = set()
+    for node in graph:
+        if node.key in _WITH_SETTINGS:
+            yield from ((node, i) for i, x in enumerate(node.inputs) if i and x in operands)
+        elif node.key in _WITH_OPERANDS or (is_a(node, Elementwise) and node.key != "Clip"):
+            operands.update(x for x in node.inputs if x.constant is not None)
+
+
+def separate_settings(model: Model, target: Target, others: Consumers, fact: FactOf) -> None:
+    """Give those settings a copy of the constant, if a runtime that counts needs it."""
+    graph = model.graph
+    if not (places := list(reused_settings(graph))):
+        return
+    if target.reused_settings if target.name else not others.mind_reused_settings(model, fact):
+        return
+    copies: dict[Value, Value] = {}
+    for node, index in places:
+        if (value := node.inputs[index]) not in copies:
+            assert value.constant is not None
+            copies[value] = graph.add_initializer(Value(), value.constant)
+        node.set_input(index, copies[value])
 
 
 def _is_computed(node: Node, fact: FactOf) -> bool:

@@ -91,6 +91,8 @@ def _target(name: str, table: dict[str, Any], operators: Mapping[str, Sequence[L
         allowed=frozenset(table["allow-op"]) if "allow-op" in table else None,
         functions=table.get("functions", True),
         external_data=table.get("external-data", True),
+        defaults=table.get("defaults", True),
+        reused_settings=table.get("reused-settings", True),
         input_types=_types(table, "input-types"),
         interfaces=table.get("forbid-interface", ()),
         domains=table.get("domains", {}),

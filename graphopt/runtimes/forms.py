@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 from graphopt.findings import UsageError
 from graphopt.ir import ABSENT, DType, Graph, Node, Value
-from graphopt.ops import Fact
+from graphopt.ops import Elementwise, Fact, Reshaping, is_a
 from graphopt.ops.core.fact import MAX_TRACKED_ELEMENTS
 from graphopt.ops.core.signatures import attribute_of, schema_of
 
@@ -26,6 +27,7 @@ _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 _LABELS = {str(dtype) for dtype in DType}
 _LONGEST_CHAIN = 4
+_LONGEST_RUN = 32
 _TYPED_BY_OUTPUT = ("Where", "ConstantOfShape", "OneHot", "EyeLike")
 
 
@@ -88,6 +90,33 @@ class _Subject(NamedTuple):
         after = self.node.attributes.get("pads", ())[len(kernel) :] or [0] * len(kernel)
         return [step + pad > n for step, pad, n in zip(self.value(), after, kernel, strict=False)]
 
+    def crossed(self) -> list[bool]:
+        low, high = (self._replace(name=name).value() for name in ("min", "max"))
+        return [a > b for a, b in zip(low, high, strict=False)]
+
+    def leading(self) -> list[bool]:
+        """Whether pads touch the batch or the channels."""
+        pads = self.value()
+        return [any(half[:2]) for half in (pads[: len(pads) // 2], pads[len(pads) // 2 :])]
+
+    def run(self) -> Iterator[str]:
+        """The operators that a runtime may fuse with this node, since they serve nothing else."""
+        waiting = list(self.tensors())
+        for value in islice(waiting, _LONGEST_RUN):
+            if (node := value.producer) and len(value.uses) == 1:
+                yield node.key
+                if is_a(node, Elementwise) or is_a(node, Reshaping):
+                    waiting += (x for x in node.inputs if x.producer)
+
+
+def _is_exposed(values: Sequence[Value], depth: int) -> bool:
+    """Whether one of these values, or of those that lead to them, is an output of the graph."""
+    return depth > 0 and any(
+        any(user.is_sink for user in value.users) or _is_exposed(value.producer.inputs, depth - 1)
+        for value in values
+        if value.producer
+    )
+
 
 def _chains(values: Sequence[Value], depth: int) -> Iterator[str]:
     """The operators that lead to these values, from the last one back: 'Mul', 'Mul.Add', ..."""
@@ -120,7 +149,14 @@ TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "returned": lambda x: [user.is_sink for value in x.tensors() for user in value.users],
     "uneven": _Subject.uneven,
     "overshoots": _Subject.overshoots,
+    "crossed": _Subject.crossed,
+    "leading": _Subject.leading,
+    "pointwise": lambda x: [all(n == 1 for n in f.shape[2:]) for f in x.facts() if f.shape],
     "source": lambda x: _chains(x.tensors(), _LONGEST_CHAIN),
+    "run": _Subject.run,
+    "exposed": lambda x: [_is_exposed(x.tensors(), _LONGEST_CHAIN)],
+    "inside": lambda x: (inner.key for body in x.node.subgraphs for inner in body.walk()),
+    "stacks": lambda x: [len(x.node.outputs) > len(x.node.inputs[2:])],
 }
 
 

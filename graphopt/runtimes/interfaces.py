@@ -69,10 +69,10 @@ def flaws_of(graph: Graph, target: Target, fact: FactOf) -> Iterator[Finding]:
         if (dtype := fact(value).dtype) and dtype not in (target.input_types or ()):
             reason = f"{target.name} takes no input of type {dtype}, such as '{value.name}'"
             cure = "give it another type with --dtype" if value.initializer is None else _FREEZE
-            yield _error(value.name, reason, cure)
+            yield _error(value.name, reason, cure, target)
     for kind in target.interfaces:
         for name, cure in FLAWS[kind](graph, fact):
-            yield _error(name, f"{target.name} takes no {kind}, such as '{name}'", cure)
+            yield _error(name, f"{target.name} takes no {kind}, such as '{name}'", cure, target)
 
 
 def with_size_hint(findings: list[Finding], graph: Graph, fact: FactOf) -> list[Finding]:
@@ -85,5 +85,6 @@ def with_size_hint(findings: list[Finding], graph: Graph, fact: FactOf) -> list[
     ]
 
 
-def _error(name: str, message: str, cure: str) -> Finding:
-    return Finding(Code.UNFIT_FOR_TARGET, "error", message, variable=name, hint=cure)
+def _error(name: str, message: str, cure: str, target: Target) -> Finding:
+    hint = None if cure == _FREEZE and not target.defaults else cure  # Then `run-passes` does it.
+    return Finding(Code.UNFIT_FOR_TARGET, "error", message, variable=name, hint=hint)

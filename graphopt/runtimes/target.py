@@ -59,6 +59,8 @@ class Target:
     allowed: Collection[str] | None = None  # All its operators; 'domain::*' stands for a domain.
     functions: bool = True  # Whether it can call a model's own functions.
     external_data: bool = True  # Whether it reads weights from a file beside the model.
+    defaults: bool = True  # Whether an input that has a default can be fed.
+    reused_settings: bool = True  # Whether a constant can be an operand, and later a setting.
     input_types: Collection[DType] | None = None
     interfaces: Sequence[str] = ()  # What it refuses there, of `interfaces.FLAWS`.
     limits: Limits = _NO_LIMITS

@@ -182,6 +182,8 @@ _TOP: dict[str, _Check] = {
     "input-types": _types,
     "forbid-interface": _each(_choice("interface", FLAWS)),
     "external-data": _flag,
+    "defaults": _flag,
+    "reused-settings": _flag,
     **_limits(None),
     "domains": _domains,
     "operators": _operators,

@@ -73,6 +73,27 @@ FOR_OPENCV = {
         k=2.0,
         one=1.0,
     ),
+    "crossed bounds": _model(ROWS, 2, "y = Clip(x, low, high)", low=2.0, high=1.0),
+    "repeated channel": _model(IMAGE, 4, 'y = Pad<mode="edge">(x, p)', p=[0, 1, 0, 0, 0, 0, 1, 0]),
+    "index and bound": _model(
+        ROWS, 2, "g = Gather<axis=1>(x, i) s = Slice(x, i, j, i) y = Add(g, s)", i=[1], j=[3]
+    ),
+    "operand and padding": _model(ROWS, 2, "m = Max(x, k) y = Pad(m, p, k)", k=0.5, p=[0, 1, 0, 1]),
+    "returned part of a softmax": parse(
+        """(float[3,4] x) => (float[3,4] y, float[3,4] e) <int64[1] a = {1}>
+        { t = ReduceMax<axes=[1]>(x) d = Sub(x, t) e = Exp(d) s = ReduceSum(e, a)
+        y = Div(e, s) }""",
+        13,
+    ),
+    "returned part of a log softmax": parse(
+        """(float[3,4] x) => (float[3,4] y, float[3,1] s) <int64[1] a = {1}>
+        { t = ReduceMax<axes=[1]>(x) d = Sub(x, t) e = Exp(d) s = ReduceSum(e, a) l = Log(s)
+        y = Sub(d, l) }""",
+        13,
+    ),
+    "sum of huge exponentials": _model(
+        ROWS, 2, "h = Add(x, k) y = ReduceLogSumExp(h, a)", k=200.0, a=[1]
+    ),
     "branches": _model(ROWS, 2, _BRANCHES, one=1.0),
     "rnn": _model(
         STEPS, 4, 'y = RNN<hidden_size=5, direction="reverse">(x, w, r)', w=(1, 5, 4), r=(1, 5, 5)
@@ -118,6 +139,65 @@ FOR_OPENVINO = {
             ("twice", _SWAP, _SWAP),
         )
     },
+    "heads swapped around an Attention": parse(
+        f"""(float[3,2,8] x, float[3,2,2,4] k, float[3,2,2,4] v) => (float[3,2,2,4] y)
+        <int64[4] h = {{3, 2, 2, 4}}>
+        {{ r = Reshape(x, h) q = {_SWAP}(r) a = Attention(q, k, v) y = {_SWAP}(a) }}""",
+        23,
+    ),
+    "expanded mask": parse(
+        """(float[1,2,3,4] q, float[1,2,3,4] k, float[3] m) => (float[1,2,3,4] y)
+        <int64[2] s = {3, 3}> { e = Expand(m, s) y = Attention(q, k, k, e) }""",
+        23,
+    ),
+    **{
+        f"quotient of {name}": _model(
+            "float[N,8] x",
+            2,
+            f"m = Mul(x, k) n = Cast<to=7>(m) {nodes} q = Div(r, d) y = Cast<to=1>(q)",
+            k=9.0,
+            d=[[5]],
+            a=[0],
+        )
+        for name, nodes in (
+            ("a sum", "s = ReduceSum(n, a) r = Neg(s)"),
+            ("a product", "t = Transpose(n) r = MatMul(t, n)"),
+            ("a count of elements", "r = Size(x)"),
+        )
+    },
+    **{
+        f"strided points behind {name}": _model(
+            "float[1,2,8] x",
+            3,
+            f"a = Conv(x, v) b = {before} y = Conv<strides=[2], pads={pads}>(b, w)",
+            v=(2, 2, 2),
+            w=(2, 2, 1),
+            p=[0, 0, 1, 0, 0, 1],
+        )
+        for name, before, pads in (("pads", "Relu(a)", [0, 1]), ("a Pad", "Pad(a, p)", [0, 0]))
+    },
+    "loop that never starts": _model(
+        "float[2] x",
+        2,
+        """m = ReduceMax<keepdims=0>(x) c = Greater(m, k)
+        last, y = Loop(n, c, x) <body = b (int64 i, bool go, float[2] a)
+        => (bool on, float[2] r, float[2] s) { on = Identity(go) r = Add(a, a) s = Neg(a) }>""",
+        n=3,
+        k=1e9,
+    ),
+    "scan that reads from outside": _model(
+        f"{ROWS}, float[4] v",
+        1,
+        """y = Scan<num_scan_inputs=1,
+        body = b (float[4] a, float[4] row) => (float[4] r) { r = Sum(a, row, v) }>(v, x)""",
+    ),
+    "nested scans": _model(
+        f"{STEPS}, float[4] v",
+        1,
+        """y = Scan<num_scan_inputs=1, body = b (float[4] a, float[2,4] rows) => (float[4] r) {
+        r = Scan<num_scan_inputs=1,
+        body = c (float[4] p, float[4] q) => (float[4] s) { s = Add(p, q) }>(a, rows) }>(v, x)""",
+    ),
     "output through a branch": parse(
         """(float[2] x, bool c) => (float[2] a, float[2] y) { a = Neg(x) y = If(c) <
         then_branch = t () => (float[2] p) { p = Identity(a) },

@@ -59,6 +59,9 @@ def differs(expected, actual):
 def verdict(model, feed, target, judge, runtime, path):
     """'void' if ONNX Runtime can't judge it; else 'right', 'refused', 'unusable' or 'wrong'."""
     onnx.save(model, path)
+    if not load_target(target).defaults:
+        stored = {tensor.name for tensor in model.graph.initializer}
+        feed = {name: array for name, array in feed.items() if name not in stored}
     try:
         expected = judge.run(path, feed, fresh=True)
     except RunError:

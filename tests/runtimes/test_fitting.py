@@ -34,13 +34,9 @@ def written(text, opset=18, **options):
         ),
         (
             "opencv4",
-            "(float[1,2] x, float[1,2] d = {1, 2}) => (float[1,2] y) { n = Sin(d) y = Add(x, n) }",
-            "no computed default, such as 'd'",
-        ),
-        (
-            "opencv4",
-            "(float[1,2] x, bool d = {1}) => (float[1,2] y) { y = Sin(x) }",
-            "no input of type bool, such as 'd'",
+            """(float[3,4] x, float[4] u) => (float[3,4] y) <int64[1] i = {1}>
+            { y = ScatterND(x, i, u) }""",
+            "no ScatterND with rank(indices) = 1",
         ),
     ],
 )
@@ -56,6 +52,31 @@ def test_what_a_runtime_gets_wrong_is_replaced(target, name):
     result = graphopt.optimize(original, target=target).to_proto()
     assert graphopt.infer(result, target=target).report.exit_code == 0
     assert_same_results(original, result, atol=1e-5)
+
+
+@pytest.mark.parametrize("target", LOWERED)
+def test_a_default_becomes_the_constant_that_the_runtime_takes_it_for(target):
+    model = parse("(float[1,2] x, float[1,2] d = {1, 2}) => (float[1,2] y) { y = Add(x, d) }")
+    report = graphopt.infer(model, target=target).report
+    assert report.exit_code == 0
+    assert any("can't feed" in f.message and f.severity == "warning" for f in report.findings)
+    result = graphopt.optimize(model, target=target)
+    assert [value.name for value in result.to_proto().graph.input] == ["x"]
+    assert result.report.trades[0].effect.endswith("as they are there: d")
+    assert len(graphopt.optimize(model, target="onnxruntime").to_proto().graph.input) == 2
+
+
+def test_a_quotient_of_dims_stays_one_div_on_openvino():
+    text = """(float[N,M] x) => (int64[2] y) <int64 k = {3}> { s = Shape(x) y = Div(s, k) }"""
+    assert operators(written(text, target="openvino").graph) == ["Shape", "Div"]
+
+
+@pytest.mark.parametrize(("first", "constants"), [("Relu", 3), ("Trilu", 2)])
+def test_by_default_an_index_is_no_setting_too_if_opencv_may_load_the_model(first, constants):
+    text = f"""(float[3,4] v) => (float[3,2] y) <int64[1] i = {{1}}, int64[1] a = {{1}},
+        int64[1] b = {{3}}> {{ x = {first}(v) g = Gather<axis=1>(x, i) s = Slice(x, a, b, a)
+        y = Add(g, s) }}"""
+    assert len(written(text).graph.initializer) == constants
 
 
 @pytest.mark.parametrize(

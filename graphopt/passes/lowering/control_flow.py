@@ -6,13 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphopt.ir import Graph, Node, SequenceType, Value, clone_graph, tensors_in
+from graphopt.ir import DType, Graph, Node, SequenceType, Value, clone_graph, tensors_in
 from graphopt.ops import is_pure
 from graphopt.passes.cleanup.containers import items_of
 from graphopt.rewrite.building.lowering import Builder, CannotLowerError, lowering, require
 
 MAX_TRIPS = 64
 MAX_UNROLLED_NODES = 10_000
+
+
+@lowering("Loop")
+def condition_as_count(node: Node, edit: Builder) -> list[Value] | None:
+    """Loop(n, c) -> Loop(n * c, true)"""
+    count, condition = node.optional(0), node.optional(1)
+    if count is None or condition is None or edit.fact(condition).constant is not None:
+        return None
+    if edit.target.forbids("Loop") or not is_pure(node):
+        return None
+    trips = edit.Mul(count, edit.cast(condition, DType.INT64))
+    inputs = [trips, edit.constant(np.array(True)), *node.inputs[2:]]
+    body = clone_graph(node.subgraphs[0])
+    return edit.add_node("Loop", inputs, len(node.outputs), body=body).outputs
 
 
 @lowering("Loop")

@@ -31,6 +31,15 @@ def share_of_a_sum(node: Node, edit: Builder) -> Value | None:
     return edit.Div(edit.Neg(a), edit.Neg(b)) if a.produced_by("Exp") else None
 
 
+@lowering("Div")
+def quotient_without_a_rest(node: Node, edit: Builder) -> Value | None:
+    """a / b -> (a - a % b) / b, for a runtime that rounds a quotient of integers, not cuts it"""
+    a, b = node.inputs
+    if not edit.dtype(a).is_integer or edit.target.forbids("Div"):
+        return None
+    return edit.Div(edit.Sub(a, edit.Mod(a, b, fmod=1)), b)
+
+
 @lowering("Mul")
 def scale_of_a_quotient(node: Node, edit: Builder) -> Value | None:
     """(x / deviation) * scale -> -(x / deviation) * -scale"""

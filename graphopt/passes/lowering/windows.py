@@ -80,6 +80,16 @@ def padding_as_slice(node: Node, edit: Builder) -> Value | None:
     return edit.Slice(whole, pads[:count], ends, range(2, 2 + count))
 
 
+@lowering("Conv")
+def strides_as_slice(node: Node, edit: Builder) -> Value | None:
+    """A kernel of one element at every place, of whose results some are kept."""
+    strides = node.attributes.get("strides", ())
+    if max(strides, default=1) == 1 or max(_kernel(node, edit)) > 1:
+        return None
+    count, whole = len(strides), edit.copy(node, node.inputs, strides=None).output
+    return edit.Slice(whole, [0] * count, [END] * count, range(2, 2 + count), strides)
+
+
 @lowering(*_CONVOLUTIONS, "MaxPool", "AveragePool")
 def line_as_image(node: Node, edit: Builder) -> Value | None:
     """A window over one axis -> one over an image with a height of 1"""

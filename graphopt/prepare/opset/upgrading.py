@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from graphopt.findings import Code, ModelError
 from graphopt.inference import Inference
 from graphopt.ir import Function, Graph, Model, Node, Reference, Value
-from graphopt.ops import Fact
+from graphopt.ops import Fact, is_pure
 from graphopt.ops.core.fact import NO_INPUT
 from graphopt.ops.core.signatures import find_schema
 from graphopt.ops.core.table import OLDEST_OPSET
@@ -17,10 +18,8 @@ from graphopt.pipeline import Unit
 from graphopt.prepare.opset.fitting import Fitter
 from graphopt.prepare.opset.upgrades import ADAPTERS, Adapter, ConversionError, Draft
 from graphopt.prepare.opset.versions import ir_version_for
-from graphopt.runtimes.consumers import last_opset_of
+from graphopt.runtimes.consumers import fares_worse, last_opset_of
 
-# From these opsets on, ONNX Runtime runs a function body that overflows, or finds none.
-_SPELLED_OUT_FROM = {"ReduceLogSumExp": 28, "Swish": 25}
 # ONNX Runtime has these in the standard domain, and they mean the same in every opset.
 _RUNTIME_EXTRAS = ("LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu")
 _NEED_FACTS = ("Clip", "Pad", "Resize", "Softmax", "LogSoftmax", "Hardmax")
@@ -58,7 +57,10 @@ def _must_go(node: Node, version: int) -> bool:
         return False
     if find_schema(node.op_type, node.opset) is None:
         return node.op_type not in _RUNTIME_EXTRAS
-    return node.opset < _SPELLED_OUT_FROM.get(node.op_type, 0) <= version
+    # What the standard defines by other operators can do without ONNX Runtime's kernel.
+    schema: Any = find_schema(node.op_type, version)
+    is_composite = schema.has_function or schema.has_context_dependent_function
+    return is_composite and fares_worse(node.op_type, node.opset, version) and is_pure(node)
 
 
 def _spell_out(model: Model, chosen: Callable[[Node], bool]) -> None:
