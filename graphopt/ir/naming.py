@@ -39,7 +39,7 @@ def _reaches(value: Value, sink: Node) -> bool:
 
 def _bind_outputs(graph: Graph, opset: int) -> None:
     pairs = list(enumerate(zip(graph.ports, graph.outputs, strict=True)))
-    local = (v for _, (port, v) in pairs if v.name == port.name and v.graph is graph)
+    local = (v for _, (port, v) in pairs if v.name == port.name != "" and v.graph is graph)
     claimed = dict.fromkeys(local)
     bound = {value.name: value for value in claimed}
     for index, (port, value) in pairs:
