@@ -27,6 +27,16 @@ def test_a_chain_of_layers_takes_two_casts():
     assert lowered.model.ByteSize() < 0.52 * original.ByteSize()
 
 
+@pytest.mark.parametrize(
+    ("perm", "is_halved"), [([1, 0, 2], False), ([1, 2, 0], False), ([2, 0, 1], True)]
+)
+def test_a_transpose_that_would_crash_the_runtime_stays_in_float32(perm, is_halved):
+    text = f"""(float[64,64,64] x) => (float[64,64,64] y) {{
+        h = MatMul(x, v)  t = Transpose<perm={perm}>(h)  y = MatMul(t, w) }}"""
+    lowered = Lowered(weighted(text, w=(64, 64), v=(64, 64)), "float16")
+    assert ("Transpose" in halved(lowered)) == is_halved
+
+
 def test_a_float16_interface_takes_no_casts():
     types = {"x": "float16", "y": "float16"}
     assert "Cast" not in Lowered(weighted(MLP, **MLP_WEIGHTS), "float16", dtype=types).operators
