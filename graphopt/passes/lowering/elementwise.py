@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+import ml_dtypes
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
@@ -101,10 +102,16 @@ def extremum_by_comparison(node: Node, edit: Builder) -> Value:
 
 @lowering("Clip")
 def clip(node: Node, edit: Builder) -> Value:
-    """Min(Max(x, low), high)"""
+    """Min(Max(x, low), high), where a bound that is left out is the farthest finite number"""
     x = node.inputs[0]
+    dtype = edit.dtype(x)
+    may_be_infinite = dtype.is_float and Assumption.FINITE not in edit.unit.assumed
     for index, (name, op_type) in enumerate((("min", "Max"), ("max", "Min")), start=1):
-        if (bound := node.optional(index) or node.attributes.get(name)) is not None:
+        bound = node.optional(index) or node.attributes.get(name)
+        if bound is None and may_be_infinite:
+            limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+            bound = float(getattr(limits, name))
+        if bound is not None:
             x = getattr(edit, op_type)(x, bound)
     return x
 
