@@ -100,8 +100,10 @@ def test_arithmetic_is_narrowed_only_where_it_cannot_overflow(body, casts):
 
 
 def test_a_narrowed_size_is_not_widened_again():
-    text = """(float[N, 4] x, int64[1] n) => (float[?, ?] y, string[1] label) <int64[1] two = {2}>
-        { label = Cast<to=8>(n) size = Concat<axis=0>(two, n) y = Reshape(x, size) }"""
+    text = """(float[N, M] x, int64[1] n) => (float[?, ?] y, string[1] label)
+        <int64[1] two = {2}, int64[2] axes = {0, 1}, int64[2] steps = {-1, 1}> {
+        label = Cast<to=8>(n)  starts = Shape(x)  ends = Concat<axis=0>(two, n)
+        y = Slice(x, starts, ends, axes, steps) }"""
     report = graphopt.optimize(parse(text), dtype={"n": "int32"}).report
     assert "not-converged" not in [finding.code for finding in report.findings]
 
