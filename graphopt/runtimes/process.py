@@ -61,6 +61,14 @@ class Runtime:
         results: Results = self._ask(("run", path, feed, list(outputs), fresh, self._recent))
         return results
 
+    def refusal(self, model: Path) -> RunError | None:
+        """Why the model doesn't load as it would be deployed, with the runtime's optimizations."""
+        try:
+            self._ask(("deploy", str(model)))
+        except RunError as error:
+            return error
+        return None
+
     def _ask(self, request: tuple[Any, ...]) -> Any:
         """The name of one of the worker's methods, and its arguments."""
         if self._worker is None:

@@ -20,7 +20,7 @@ Session = Callable[[dict[str, Any], list[str]], dict[str, Any]]
 
 
 class Deployed(NamedTuple):
-    """To load a model for timing. ONNX Runtime writes a profile to a path that starts so."""
+    """To load a model as a user does. ONNX Runtime writes a profile to a path that starts so."""
 
     threads: int
     profile: str | None
@@ -58,6 +58,10 @@ class _Runner:
             self.sessions[path] = self.backend.load(path, None)
         self.stage = "run"
         return self.sessions[path](feed, outputs)
+
+    def deploy(self, path: str) -> None:
+        self.sessions, self.stage = {}, "load"
+        self.backend.load(path, Deployed(0, None))
 
 
 class _Timer:

@@ -67,6 +67,14 @@ class Judge:
     def _probed(self) -> Path:
         return self.staged.inspected(self.probes, {})
 
+    def obstacle_to_deploying(self) -> str | None:
+        """The runs have the runtime's optimizations off, but its users have them on."""
+        runtime, original = self.runtime, self.reference
+        error = runtime.refusal(self.staged.path) if runtime is original.runtime else None
+        if error is None or runtime.refusal(original.staged.path):
+            return None
+        return f"the candidate doesn't load with the runtime's own optimizations on: {error}"
+
     def examine(self, trial: Trial, *, thorough: bool, look_inside: bool = False) -> Examination:
         """With `thorough`, inner tensors stand in for outputs that can't be compared."""
         try:

@@ -121,6 +121,8 @@ def _compare(trials: Iterable[Trial], tally: Tally, history: History | None) -> 
         tally.add(first, found)
         if found.problem is not None:
             return tally.failed(_difference(judge, first, found, history))
+    if obstacle := judge.obstacle_to_deploying():
+        return tally.failed(failure(obstacle))
     return tally.verdict()
 
 

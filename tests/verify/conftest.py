@@ -10,7 +10,7 @@ from graphopt.verify import sampling
 def lasting_runtime():
     with closing(sampling.Runtime()) as runtime:
         runtime.open_models = 4
-        yield SimpleNamespace(run=runtime.run, close=lambda: None)
+        yield SimpleNamespace(run=runtime.run, refusal=runtime.refusal, close=lambda: None)
 
 
 @pytest.fixture(autouse=True)

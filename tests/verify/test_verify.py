@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from graphopt.pipeline import rewrite
+from graphopt.runtimes.process import RunError
 from graphopt.verify.measuring import Tolerance
 from tests.commands import SAMPLES, as_json, graphopt
 from tests.verify.support import compared
@@ -38,6 +39,18 @@ def test_a_difference_at_only_one_size_is_found():
         head + "{ s = Squeeze(x)  t = ReduceSum<keepdims = 0>(s, zero)  y = Reshape(t, flat) }",
     )
     assert outcome.code == 4
+
+
+@pytest.mark.parametrize(("refused", "code"), [({"candidate"}, 4), ({"candidate", "original"}, 0)])
+def test_a_candidate_must_load_as_deployed_if_the_original_does(
+    refused, code, lasting_runtime, monkeypatch
+):
+    def refusal(path):
+        return RunError("it crashed", loading=True) if path.parent.name in refused else None
+
+    monkeypatch.setattr(lasting_runtime, "refusal", refusal)
+    text = "(float[N] x) => (float[N] y) { y = Neg(x) }"
+    assert compared(text, text).code == code
 
 
 def test_tolerances_decide_on_a_small_difference():
