@@ -204,6 +204,19 @@ def test_a_scan_is_unrolled_in_its_directions():
         ("float[N, S, 4] x", "LayerNormalization(x, g, g)"),
         ("float[N, S, 4] x", "RMSNormalization(x, g)"),
         ("float[2, 3, 5, 4] x, float[2, 5, 2] c, float[2, 5, 2] s", "RotaryEmbedding(x, c, s)"),
+        *(
+            (
+                f"float[{dims}] x, float[2, 5, 2] c, float[2, 5, 2] s",
+                f"RotaryEmbedding<interleaved={interleaved}, num_heads={heads}>(x, c, s)",
+            )
+            for dims, heads in (
+                ("2, 1, 5, 4", 1),
+                ("2, 5, 5, 4", 5),
+                ("2, 5, 20", 5),
+                ("2, 5, 4", 1),
+            )
+            for interleaved in (0, 1)
+        ),
         ("float[2, 4, 5, 4] x, float[2, 2, 6, 4] k", "Attention<is_causal=1>(x, k, k)"),
         ("float[2, 5, 8] x, float[5, 5] m", "Attention<q_num_heads=2, kv_num_heads=2>(x, x, x, m)"),
         ("float[2, 5, 8] x", "Attention<q_num_heads=1, kv_num_heads=1>(x, x, x)"),

@@ -193,20 +193,22 @@ def rotary_embedding(node: Node, edit: Builder) -> Value:
     if (positions := node.optional(3)) is not None:
         cos, sin = edit.Gather(cos, positions), edit.Gather(sin, positions)
     given, is_flat = node.attributes, edit.known_rank(x) == 3
-    x = split_heads(x, given["num_heads"], edit) if is_flat else x
-    width = given.get("rotary_embedding_dim") or edit.size(x, 3)
-    y = rotated(x, cos, sin, edit.vector(width), bool(given.get("interleaved")), edit)
-    return join_heads(y, edit) if is_flat else y
+    if is_flat:
+        heads, hidden = given["num_heads"], edit.size(x, 2)
+        x = edit.Reshape(x, edit.vector(0, 0, heads, edit.Div(hidden, heads)))
+    width = edit.vector(given.get("rotary_embedding_dim") or edit.size(x, 3))
+    y = rotated(x, cos, sin, width, bool(given.get("interleaved")), edit, 2 if is_flat else 1)
+    return edit.Reshape(y, edit.vector(0, 0, hidden)) if is_flat else y
 
 
 def rotated(
-    x: Value, cos: Value, sin: Value, width: Value, interleaved: bool, edit: Builder
+    x: Value, cos: Value, sin: Value, width: Value, interleaved: bool, edit: Builder, heads: int = 1
 ) -> Value:
     """Concat(x1 * cos - x2 * sin, x2 * cos + x1 * sin), on the first `width` of each head.
 
-    `x` is [batch, heads, sequence, size], and the tables are [batch, sequence, width / 2].
+    `x` has four axes, with its heads along `heads`. The tables are [batch, sequence, width / 2].
     """
-    cos, sin = edit.unsqueeze(cos, [1]), edit.unsqueeze(sin, [1])
+    cos, sin = edit.unsqueeze(cos, [heads]), edit.unsqueeze(sin, [heads])
     if interleaved:
         first, second = (edit.Slice(x, [start], width, [3], [2]) for start in (0, 1))
     else:

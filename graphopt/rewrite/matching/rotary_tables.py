@@ -32,14 +32,15 @@ def repeats_each(edit: Rewriter, table: Value, shape: Shape) -> bool:
     return [(edit.shape(found[part]) or ())[-1:] for part in (seed, COPIED)] == [(1,), (2,)]
 
 
-def fits(edit: Rewriter, table: Value, x: Value, parts: int) -> bool:
-    """Whether the table is [batch or 1, 1, sequence, size / parts], leading 1s aside."""
-    given, shape = edit.shape(table), edit.shape(x) or ()
-    if given is None or not 2 <= len(given) <= 4:
+def fits(edit: Rewriter, table: Value, x: Value, parts: int, heads: int | None) -> bool:
+    """Whether the table is [batch or 1, sequence, size / parts], with a 1 at x's axis of heads."""
+    given, shape = edit.shape(table), list(edit.shape(x) or ())
+    if given is None or not 2 <= len(given) <= len(shape):
         return False
-    batch, heads, *rest = (1,) * (4 - len(given)) + given
-    wanted = (shape[2], shape[3] // parts)
-    return heads == 1 and batch in (1, shape[0]) and same_dims(tuple(rest), wanted)
+    if heads is not None:
+        shape[heads] = 1
+    batch, *rest = (1,) * (len(shape) - len(given)) + given
+    return batch in (1, shape[0]) and same_dims(tuple(rest), (*shape[1:-1], shape[-1] // parts))
 
 
 def repeats_half(edit: Rewriter, value: Value) -> bool:
