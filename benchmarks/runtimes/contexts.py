@@ -249,12 +249,12 @@ for op_type in (*BINARY.split(), *_CALLS):
         (VECTORS, Snippet(_LINE.format(call))) for call in calls
     )
 
-# ONNX has no case that ends in one of these.
+# ONNX has no case that ends in one of these. OpenVINO follows sequences only in some orders.
 _SEQUENCES = _snippet(
     """e = SequenceEmpty()  f = SequenceInsert(e, x)  s = SequenceConstruct(x, x)
     m = ReduceMax<keepdims=0>(x)  sign = Sign(m)  i = Cast<to=7>(sign)  t = SequenceErase(s, i)
     p = SequenceAt(s, i)  n = SequenceLength(t)  l = Cast<to=1>(n)
-    q = ConcatFromSequence<axis=0>(f)  y = Sum(p, q, l)"""
+    q = ConcatFromSequence<axis=0>(f)  r = ConcatFromSequence<axis=0>(t)  y = Sum(p, q, r, l)"""
 )
 CONTAINERS = {
     **{f"Sequence{name}": _SEQUENCES for name in ("At", "Construct", "Empty", "Erase", "Length")},

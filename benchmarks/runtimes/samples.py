@@ -310,6 +310,13 @@ form("count(outputs) > 1", outputs=2)
 form("rank() = 3", x(2, 4, 6), kernel_shape=[3], strides=[2])
 form("rank() = 3 and uneven(pads)", x(2, 4, 6), kernel_shape=[3], strides=[1], pads=[2, 0])
 form("auto_pad = SAME_LOWER", auto_pad="SAME_LOWER")
+form(
+    "rank() = 3 and auto_pad = SAME_UPPER",
+    x(2, 4, 6),
+    kernel_shape=[3],
+    strides=[1],
+    auto_pad="SAME_UPPER",
+)
 plain("MaxUnpool", x(1, 1, 2, 2), [[[[5, 7], [13, 15]]]], kernel_shape=[2, 2], strides=[2, 2])
 plain("GlobalAveragePool GlobalMaxPool GlobalLpPool", IMAGE)
 form("rank() = 3", CUBE)

@@ -28,6 +28,9 @@ FOR_OPENCV = {
     "automatic padding": _model(
         IMAGE, 4, 'y = MaxPool<kernel_shape=[2,2], auto_pad="SAME_LOWER">(x)'
     ),
+    "automatic padding of a signal": _model(
+        "float[2,3,6] x", 3, 'y = MaxPool<kernel_shape=[3], auto_pad="SAME_UPPER">(x)'
+    ),
     "uncounted padding": _model(
         IMAGE, 4, "y = AveragePool<kernel_shape=[3,2], pads=[1,0,2,1], strides=[2,1]>(x)"
     ),
