@@ -31,6 +31,9 @@ FOR_OPENCV = {
     "automatic padding of a signal": _model(
         "float[2,3,6] x", 3, 'y = MaxPool<kernel_shape=[3], auto_pad="SAME_UPPER">(x)'
     ),
+    "joined product of vectors": _model(
+        "float[1] x", 1, "m = Mul(a, x) y = Concat<axis=0>(m, b)", a=[2.0], b=[3.0]
+    ),
     "uncounted padding": _model(
         IMAGE, 4, "y = AveragePool<kernel_shape=[3,2], pads=[1,0,2,1], strides=[2,1]>(x)"
     ),

@@ -58,7 +58,8 @@ def behind_a_new_axis(node: Node, edit: Builder) -> Value | None:
     rank = edit.known_rank(data[0])
     if axis is None or axis % rank:
         return None
-    lifted = [edit.unsqueeze(x, [0]) for x in data]
+    # OpenCV may hold a vector with two axes already, so that an Unsqueeze would give it three.
+    lifted = [edit.Reshape(x, [1, -1]) if rank == 1 else edit.unsqueeze(x, [0]) for x in data]
     if node.key == "CumSum":
         result = edit.copy(node, [*lifted, np.array(1)])
     else:
