@@ -66,6 +66,15 @@ def test_a_default_becomes_the_constant_that_the_runtime_takes_it_for(target):
     assert len(graphopt.optimize(model, target="onnxruntime").to_proto().graph.input) == 2
 
 
+@pytest.mark.parametrize("length", [32, 4096])
+def test_stored_bytes_that_opencv_would_misread_become_floats(length):
+    text = f"""(float[1,{length}] x) => (float[1,{length}] y)
+        <uint8[1,{length}] w = {{{", ".join("7" * length)}}}>
+        {{ k = Cast<to=1>(w)  y = Add(x, k) }}"""
+    result = graphopt.optimize(parse(text), target="opencv4").to_proto()
+    assert operators(result.graph) == ["Add"]
+
+
 def test_a_quotient_of_dims_stays_one_div_on_openvino():
     text = """(float[N,M] x) => (int64[2] y) <int64 k = {3}> { s = Shape(x) y = Div(s, k) }"""
     assert operators(written(text, target="openvino").graph) == ["Shape", "Div"]

@@ -182,11 +182,18 @@ class _Folder:
 
     def _may_fold(self, node: Node) -> bool:
         reads_values = node.key not in MEASURES
-        is_compact = _dequantizes(node, self.edit) and not self.edit.target.forbids(node.key)
+        is_compact = _dequantizes(node, self.edit) and self._may_stay_compact(node)
         if is_compact or (reads_values and not self.dequantized.isdisjoint(node.inputs)):
             self.dequantized.update(value for value in node.outputs if value is not ABSENT)
             return False
         return bool(node.outputs) and is_pure(node) and not _hides_ambiguity(node, self.edit)
+
+    def _may_stay_compact(self, node: Node) -> bool:
+        target = self.edit.target
+        if node.key != "Cast" or target.name is None:
+            return not target.forbids(node.key)
+        # A target's forms count on a known value being folded.
+        return self.edit.fact(node.output).constant is None and not self.must_go(node)
 
     def _evaluate(self, group: Sequence[Node], wanted: list[Value]) -> dict[Value, Tensor] | None:
         fact, ledger = self.edit.fact, self.ledger
