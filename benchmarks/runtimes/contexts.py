@@ -179,6 +179,17 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
         ),
         *(
             (
+                f"source(inputs) = {source} and not rejoins()",
+                _snippet(f"{gate}  n = Neg(x)  m = Mul(n, s)  y = Mul(m, half)"),
+            )
+            for source, gate in (
+                ("Add.Erf.Div", f"{_ERF}  s = Add(e, one)"),
+                ("Tanh.Softplus", "p = Softplus(x)  s = Tanh(p)"),
+                ("Sigmoid", "s = Sigmoid(x)"),
+            )
+        ),
+        *(
+            (
                 "source(inputs) = Div.Sqrt.Add.ReduceMean and not rank(inputs) = 1",
                 _snippet(
                     f"m = ReduceMean{mean.format('x')}  d = Sub(x, m)  "

@@ -125,6 +125,17 @@ def _chains(values: Sequence[Value], depth: int) -> Iterator[str]:
         yield from (f"{node.key}.{chain}" for chain in _chains(node.inputs, depth - 1))
 
 
+def _ancestors(value: Value, depth: int) -> Iterator[Value]:
+    for earlier in value.producer.inputs if value.producer and depth else ():
+        yield earlier
+        yield from _ancestors(earlier, depth - 1)
+
+
+def _rejoins(inputs: Sequence[Value]) -> bool:
+    """Whether one input is computed from another, as the two factors of a Gelu are."""
+    return any(earlier in inputs for x in inputs for earlier in _ancestors(x, _LONGEST_CHAIN))
+
+
 # A clause holds if one of the term's answers does.
 TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "value": _Subject.value,
@@ -155,6 +166,7 @@ TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "source": lambda x: _chains(x.tensors(), _LONGEST_CHAIN),
     "run": _Subject.run,
     "exposed": lambda x: [_is_exposed(x.tensors(), _LONGEST_CHAIN)],
+    "rejoins": lambda x: [_rejoins(x.node.inputs)],
     "inside": lambda x: (inner.key for body in x.node.subgraphs for inner in body.walk()),
     "stacks": lambda x: [len(x.node.outputs) > len(x.node.inputs[2:])],
 }

@@ -34,6 +34,17 @@ FOR_OPENCV = {
     "joined product of vectors": _model(
         "float[1] x", 1, "m = Mul(a, x) y = Concat<axis=0>(m, b)", a=[2.0], b=[3.0]
     ),
+    "gate of a gelu on another tensor": _model(
+        ROWS,
+        2,
+        "d = Div(x, root) e = Erf(d) s = Add(e, one) n = Abs(x) m = Mul(n, s) y = Mul(m, half)",
+        root=1.4142135,
+        one=1.0,
+        half=0.5,
+    ),
+    "gate of a mish on another tensor": _model(
+        ROWS, 2, "p = Softplus(x) t = Tanh(p) n = Abs(x) y = Mul(n, t)"
+    ),
     "uncounted padding": _model(
         IMAGE, 4, "y = AveragePool<kernel_shape=[3,2], pads=[1,0,2,1], strides=[2,1]>(x)"
     ),

@@ -41,11 +41,13 @@ def quotient_without_a_rest(node: Node, edit: Builder) -> Value | None:
 
 
 @lowering("Mul")
-def scale_of_a_quotient(node: Node, edit: Builder) -> Value | None:
-    """(x / deviation) * scale -> -(x / deviation) * -scale"""
+def negated_factors(node: Node, edit: Builder) -> Value | None:
+    """a * b -> -a * -b, where a factor could end a normalization or an activation"""
     a, b = node.inputs
-    is_scaling = any(x.produced_by("Div") for x in (a, b)) and not edit.target.forbids("Mul")
-    return edit.Mul(edit.Neg(a), edit.Neg(b)) if is_scaling and edit.dtype(a).is_float else None
+    if edit.target.forbids("Mul") or not edit.dtype(a).is_float:
+        return None
+    is_ending = any(x.produced_by("Div", "Add", "Tanh") for x in (a, b))
+    return edit.Mul(edit.Neg(a), edit.Neg(b)) if is_ending else None
 
 
 @lowering("Concat")
