@@ -177,6 +177,10 @@ NEIGHBOURS: dict[str, list[tuple[str, Snippet]]] = {
             "constant(A) and source(B) = Mul.Add.Erf",
             _snippet(f"{_ERF}  s = Add(e, one)  m = Mul(x, s)  y = Mul(half, m)"),
         ),
+        (
+            "source(inputs) = Tanh.Softplus and exposed(inputs)",
+            _snippet("p = Softplus(x)  t = Tanh(p)  y = Mul(x, t)", ", float[2,2,2] p"),
+        ),
         *(
             (
                 f"source(inputs) = {source} and not rejoins()",

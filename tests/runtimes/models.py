@@ -96,6 +96,11 @@ FOR_OPENCV = {
         ROWS, 2, "g = Gather<axis=1>(x, i) s = Slice(x, i, j, i) y = Add(g, s)", i=[1], j=[3]
     ),
     "operand and padding": _model(ROWS, 2, "m = Max(x, k) y = Pad(m, p, k)", k=0.5, p=[0, 1, 0, 1]),
+    "returned part of a mish": parse(
+        """(float[3,4] x) => (float[3,4] y, float[3,4] p)
+        { p = Softplus(x) t = Tanh(p) y = Mul(x, t) }""",
+        13,
+    ),
     "returned part of a softmax": parse(
         """(float[3,4] x) => (float[3,4] y, float[3,4] e) <int64[1] a = {1}>
         { t = ReduceMax<axes=[1]>(x) d = Sub(x, t) e = Exp(d) s = ReduceSum(e, a)
