@@ -246,7 +246,8 @@ def test_a_shape_that_is_merged_with_an_external_twin_stays_inline(folder):
     Path("twin.bin").write_bytes(np.array([-1, 2], np.int64).tobytes())
     model.graph.initializer[0].ClearField("int64_data")
     refer(model.graph.initializer[0], "twin.bin")
-    succeeds("run-passes", save(model, folder / "m.onnx"))
+    # By default the two would stay apart, for OpenCV.
+    succeeds("run-passes", save(model, folder / "m.onnx"), "--target", "onnxruntime")
     assert len(onnx.load("m.opt.onnx").graph.initializer) == 1
     onnxruntime.InferenceSession("m.opt.onnx")
 
