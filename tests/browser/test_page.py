@@ -47,7 +47,7 @@ def test_each_failure_is_drawn_with_its_shapes(show):
 
 
 def test_an_optimization_has_its_charts_and_times(show):
-    page = show("run-passes", SAMPLES / "transformer.onnx", "-o", "out.onnx")
+    page = show("run-passes", SAMPLES / "transformer.onnx", "-o", "out.onnx", "--time-passes")
     row = page.locator(".bars tr", has_text="Unsqueeze")
     before, after = (row.locator(bar).bounding_box()["width"] for bar in (".before", ".after"))
     assert before > after
