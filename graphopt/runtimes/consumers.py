@@ -108,7 +108,8 @@ def separate_settings(model: Model, target: Target, others: Consumers, fact: Fac
     for node, index in places:
         if (value := node.inputs[index]) not in copies:
             assert value.constant is not None
-            copies[value] = graph.add_initializer(Value(), value.constant)
+            copy = Value(f"{value.name or 'const'}.setting")  # A second run gives it the same name.
+            copies[value] = graph.add_initializer(copy, value.constant)
         node.set_input(index, copies[value])
 
 

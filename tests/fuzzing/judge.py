@@ -195,7 +195,9 @@ def _judge(case, expected, thorough):
     with _blaming("crash"):
         again = {key: value for key, value in case.options.items() if key != "dims"}
         # The first run kept to runtimes that may load the original. The second knows no original.
-        if (more := _optimize(result, again)[1]) and more[0].rule not in deferred:
+        # A constant that is kept apart for OpenCV is merged and set apart again.
+        second, more, _ = _optimize(result, again)
+        if more and more[0].rule not in deferred and second != result:
             raise Fault("second run", [change.rule or change.pass_name for change in more])
         if thorough and _optimize(case.model, case.options)[0] != result:
             raise Fault("not reproducible", "two runs gave different bytes")
