@@ -10,6 +10,7 @@ from onnx import defs
 from onnxruntime.capi import onnxruntime_pybind11_state as registry
 
 from graphopt.ir import DType
+from graphopt.ops.core.signatures import has_function_body
 from graphopt.runtimes.target import DTYPES
 
 
@@ -25,7 +26,7 @@ def add_registry(table: dict[str, Any]) -> None:
             schema = defs.get_schema(op_type, entry["since"])
             found = [k for k in kernels.get(("", op_type), ()) if _serves(k, schema.since_version)]
             had_one |= bool(found)
-            if had_one and schema.inputs and "missing" not in entry and _has_body(schema):
+            if had_one and schema.inputs and "missing" not in entry and has_function_body(schema):
                 valid = [t for t in table["types"] if _spelled(DTYPES[t]) in schema.inputs[0].types]
                 native = _types(schema.inputs[0].type_str, schema.inputs[0].types, found)
                 if native is not None and (
@@ -49,10 +50,6 @@ def _serves(kernel: Any, version: int) -> bool:
     """A range without an end holds only for the version at which it starts."""
     first, last = kernel.version_range
     return bool(first == version or first < version <= last < 1000)
-
-
-def _has_body(schema: Any) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def _types(variable: str, allowed: Collection[str], kernels: list[Any]) -> list[str] | None:

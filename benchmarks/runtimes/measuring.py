@@ -18,6 +18,7 @@ from benchmarks.runtimes.contexts import CONTAINERS, NEIGHBOURS
 from benchmarks.runtimes.probes import Probe, Snippet, Trial
 from benchmarks.runtimes.samples import FORMS, PLAIN
 from graphopt.ir import DType
+from graphopt.ops.core.signatures import has_function_body
 from graphopt.runtimes.process import RunError, Runtime
 
 OLDEST_OPSET = 7
@@ -128,8 +129,7 @@ def limits_of(
 
 def _turning_points(probe: Probe, bench: Bench, opsets: range) -> list[int]:
     """An operator without a kernel may come and go with its function body, within one version."""
-    schema: Any = defs.get_schema(probe.op_type)
-    if not (schema.has_function or schema.has_context_dependent_function):
+    if not has_function_body(defs.get_schema(probe.op_type)):
         return []
     taken = {opset: bench.takes(probe, opset, DType.FLOAT) for opset in opsets}
     return [opset for opset in opsets[1:] if taken[opset] != taken[opset - 1]]

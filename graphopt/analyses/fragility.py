@@ -49,6 +49,12 @@ def _magnitude(tensor: Tensor) -> float:
     return largest
 
 
+def _moves_batch(node: Node) -> bool:
+    """ONNX Runtime 1.32 crashes as it fuses such a Transpose of float16 into a MatMul."""
+    perm = list(node.attributes.get("perm", ())) if node.key == "Transpose" else []
+    return len(perm) > 2 and 0 in perm[-2:] and [a for a in perm if a] == [*range(1, len(perm))]
+
+
 class _LastDigits(Steps):
     """The floats whose last digits decide a step or an angle, with no layer in between."""
 
@@ -88,7 +94,7 @@ class Fragility:
         return None if reader is None else f"{reader.op_type} needs its last digits"
 
     def objection_to_half(self, node: Node) -> str | None:
-        if not self._is_tolerant(node):
+        if not self._is_tolerant(node) or _moves_batch(node):
             return f"{node.op_type} needs float32"
         if reason := self.exactness(node):
             return reason

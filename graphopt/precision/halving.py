@@ -37,7 +37,7 @@ def surroundings(
         and not node.protected
         and node.outputs
         if ask.dtype(node.output) is DType.FLOAT
-        and not (kept.covers(node) or fragility.objection_to_half(node) or _moves_batch(node))
+        and not (kept.covers(node) or fragility.objection_to_half(node))
     ]
 
     def group(value: Value) -> list[Node | None]:
@@ -52,12 +52,6 @@ def surroundings(
     groups = [group(value) for value in floats if value.constant is None]
     chosen = smallest_side(groups, layers, free)
     return [node for node in nodes if node in chosen]
-
-
-def _moves_batch(node: Node) -> bool:
-    """ONNX Runtime 1.32 crashes as it fuses such a Transpose of float16 into a MatMul."""
-    perm = list(node.attributes.get("perm", ())) if node.key == "Transpose" else []
-    return len(perm) > 2 and 0 in perm[-2:] and [a for a in perm if a] == [*range(1, len(perm))]
 
 
 def _retyped(node: Node, ask: Queries) -> Iterator[int]:

@@ -109,15 +109,6 @@ class _Subject(NamedTuple):
                     waiting += (x for x in node.inputs if x.producer)
 
 
-def _is_exposed(values: Sequence[Value], depth: int) -> bool:
-    """Whether one of these values, or of those that lead to them, is an output of the graph."""
-    return depth > 0 and any(
-        any(user.is_sink for user in value.users) or _is_exposed(value.producer.inputs, depth - 1)
-        for value in values
-        if value.producer
-    )
-
-
 def _chains(values: Sequence[Value], depth: int) -> Iterator[str]:
     """The operators that lead to these values, from the last one back: 'Mul', 'Mul.Add', ..."""
     for node in {value.producer for value in values if value.producer and depth}:
@@ -129,6 +120,12 @@ def _ancestors(value: Value, depth: int) -> Iterator[Value]:
     for earlier in value.producer.inputs if value.producer and depth else ():
         yield earlier
         yield from _ancestors(earlier, depth - 1)
+
+
+def _is_exposed(values: Sequence[Value]) -> bool:
+    """Whether one of these values, or of those that lead to them, is an output of the graph."""
+    near = (x for value in values for x in (value, *_ancestors(value, _LONGEST_CHAIN - 1)))
+    return any(user.is_sink for x in near if x.producer for user in x.users)
 
 
 def _rejoins(inputs: Sequence[Value]) -> bool:
@@ -165,7 +162,7 @@ TERMS: dict[str, Callable[[_Subject], Iterable[Any]]] = {
     "pointwise": lambda x: [all(n == 1 for n in f.shape[2:]) for f in x.facts() if f.shape],
     "source": lambda x: _chains(x.tensors(), _LONGEST_CHAIN),
     "run": _Subject.run,
-    "exposed": lambda x: [_is_exposed(x.tensors(), _LONGEST_CHAIN)],
+    "exposed": lambda x: [_is_exposed(x.tensors())],
     "rejoins": lambda x: [_rejoins(x.node.inputs)],
     "inside": lambda x: (inner.key for body in x.node.subgraphs for inner in body.walk()),
     "stacks": lambda x: [len(x.node.outputs) > len(x.node.inputs[2:])],

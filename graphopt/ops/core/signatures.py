@@ -40,6 +40,11 @@ def find_schema(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | N
         return None
 
 
+def has_function_body(schema: Any) -> bool:
+    """Whether the standard defines the operator by other operators."""
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
 @cache
 def first_opset(op_type: str, domain: str = "") -> int | None:
     """The opset in which an operator joined the standard."""

@@ -82,8 +82,12 @@ class Heads:
 
 def split_heads(x: Value, count: int, edit: Builder) -> Value:
     """[batch, sequence, heads * size] -> [batch, heads, sequence, size]"""
-    size = edit.Div(edit.size(x, 2), count)
-    return edit.transpose(edit.Reshape(x, edit.vector(0, 0, count, size)), _SWAP_HEADS)
+    return edit.transpose(_with_heads(x, count, edit), _SWAP_HEADS)
+
+
+def _with_heads(x: Value, count: int, edit: Builder) -> Value:
+    """[batch, sequence, heads * size] -> [batch, sequence, heads, size]"""
+    return edit.Reshape(x, edit.vector(0, 0, count, edit.Div(edit.size(x, 2), count)))
 
 
 def join_heads(x: Value, edit: Builder) -> Value:
@@ -193,12 +197,10 @@ def rotary_embedding(node: Node, edit: Builder) -> Value:
     if (positions := node.optional(3)) is not None:
         cos, sin = edit.Gather(cos, positions), edit.Gather(sin, positions)
     given, is_flat = node.attributes, edit.known_rank(x) == 3
-    if is_flat:
-        heads, hidden = given["num_heads"], edit.size(x, 2)
-        x = edit.Reshape(x, edit.vector(0, 0, heads, edit.Div(hidden, heads)))
+    x = _with_heads(x, given["num_heads"], edit) if is_flat else x
     width = edit.vector(given.get("rotary_embedding_dim") or edit.size(x, 3))
     y = rotated(x, cos, sin, width, bool(given.get("interleaved")), edit, 2 if is_flat else 1)
-    return edit.Reshape(y, edit.vector(0, 0, hidden)) if is_flat else y
+    return edit.Reshape(y, edit.vector(0, 0, edit.size(node.inputs[0], 2))) if is_flat else y
 
 
 def rotated(

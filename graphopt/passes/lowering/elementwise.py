@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
@@ -104,13 +103,11 @@ def extremum_by_comparison(node: Node, edit: Builder) -> Value:
 def clip(node: Node, edit: Builder) -> Value:
     """Min(Max(x, low), high), where a bound that is left out is the farthest finite number"""
     x = node.inputs[0]
-    dtype = edit.dtype(x)
-    may_be_infinite = dtype.is_float and Assumption.FINITE not in edit.unit.assumed
-    for index, (name, op_type) in enumerate((("min", "Max"), ("max", "Min")), start=1):
+    may_be_infinite = edit.dtype(x).is_float and Assumption.FINITE not in edit.unit.assumed
+    for index, name, op_type, sign in ((1, "min", "Max", -1), (2, "max", "Min", 1)):
         bound = node.optional(index) or node.attributes.get(name)
         if bound is None and may_be_infinite:
-            limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
-            bound = float(getattr(limits, name))
+            bound = sign * edit.largest(x)
         if bound is not None:
             x = getattr(edit, op_type)(x, bound)
     return x

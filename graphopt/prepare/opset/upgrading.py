@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from graphopt.findings import Code, ModelError
 from graphopt.inference import Inference
 from graphopt.ir import Function, Graph, Model, Node, Reference, Value
 from graphopt.ops import Fact, is_pure
 from graphopt.ops.core.fact import NO_INPUT
-from graphopt.ops.core.signatures import find_schema
+from graphopt.ops.core.signatures import find_schema, has_function_body
 from graphopt.ops.core.table import OLDEST_OPSET
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.pipeline import Unit
@@ -58,8 +57,7 @@ def _must_go(node: Node, version: int) -> bool:
     if find_schema(node.op_type, node.opset) is None:
         return node.op_type not in _RUNTIME_EXTRAS
     # What the standard defines by other operators can do without ONNX Runtime's kernel.
-    schema: Any = find_schema(node.op_type, version)
-    is_composite = schema.has_function or schema.has_context_dependent_function
+    is_composite = has_function_body(find_schema(node.op_type, version))
     return is_composite and fares_worse(node.op_type, node.opset, version) and is_pure(node)
 
 
